@@ -1,0 +1,1 @@
+"""Photos, videos and posed data sets. Nothing here imports torch."""

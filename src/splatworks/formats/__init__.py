@@ -1,0 +1,1 @@
+"""Files that Splatworks reads and writes."""

@@ -1,0 +1,1 @@
+"""Cameras, rigid transforms and the Splats value."""
