@@ -1,0 +1,123 @@
+"""What every data set reader ends with: putting photos in order and pairing them with their files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from splatworks.capture.lens_models import resize_lens
+from splatworks.capture.picture_files import (
+    UnreadablePicture,
+    find_mask,
+    list_photos,
+    picture_size,
+    same_shape,
+    without_suffix,
+)
+from splatworks.capture.types import Capture, Photo, Tracks
+from splatworks.errors import SplatworksError
+
+
+def clean_name(name: str) -> str:
+    """A path from a file as a photo's name: forward slashes, and nothing that would lead out of a folder."""
+    parts = name.replace("\\", "/").split("/")
+    return "/".join(part for part in parts if part not in ("", ".", "..") and not part.endswith(":"))
+
+
+def image_folder(root: Path, name: str = "images") -> Path | None:
+    """`root / name`, or else its largest reduced copy, such as `images_2`, if it holds anything."""
+    factors = {}
+    for folder in root.iterdir() if root.is_dir() else []:
+        base, _, factor = folder.name.rpartition("_")
+        if folder.name.lower() == name.lower():
+            factors[folder] = 0
+        elif base.lower() == name.lower() and factor.isdecimal():
+            factors[folder] = int(factor)
+    ordered = sorted(factors, key=factors.__getitem__)
+    return next((folder for folder in ordered if folder.is_dir() and any(folder.glob("[!.]*"))), None)
+
+
+def settle(capture: Capture, outcomes: Sequence[Photo | str], source: Path) -> Capture:
+    """Replace each photo by its outcome: its new form, or the reason to leave it out. Sorts photos and tracks."""
+    pairs = list(zip(capture.photos, outcomes, strict=True))
+    left_out = {old.name: new for old, new in pairs if isinstance(new, str)}
+    kept = sorted(((new, i) for i, new in enumerate(outcomes) if isinstance(new, Photo)), key=lambda p: p[0].name)
+    if not kept:
+        example = next((f" ({name} {reason})" for name, reason in (left_out or capture.left_out).items()), "")
+        raise SplatworksError(
+            f"{source} has no usable posed picture{example}. Check that the data set is complete, or export it again."
+        )
+    name, count = Counter(photo.name for photo, _ in kept).most_common(1)[0]
+    if count > 1:
+        raise SplatworksError(f"{source} gives {count} poses for {name}. Keep one of them.")
+    points = capture.points
+    if points and points.tracks:
+        position, scale = np.full(len(pairs), -1), np.ones((len(pairs), 2))
+        for rank, (photo, index) in enumerate(kept):
+            old = capture.photos[index].lens
+            position[index], scale[index] = rank, (photo.lens.width / old.width, photo.lens.height / old.height)
+        tracks = points.tracks
+        live = np.flatnonzero(position[tracks.photo] >= 0)
+        seen_in = tracks.photo[live]
+        xy = tracks.xy.take(live, axis=0) * scale.take(seen_in, axis=0)
+        points = replace(points, tracks=Tracks(tracks.point[live], position[seen_in], xy))
+    photos = [photo for photo, _ in kept]
+    return replace(capture, photos=photos, points=points, left_out={**capture.left_out, **left_out})
+
+
+class PictureIndex:
+    """Finds the file for a photo's name, also where a converter changed the suffix or the case."""
+
+    def __init__(self, folder: Path, files: Sequence[Path]) -> None:
+        self.folder = folder
+        self.files = {file.relative_to(folder).as_posix(): file for file in files}
+        self._by_stem: dict[str, list[Path]] = {}
+        for name, file in self.files.items():
+            self._by_stem.setdefault(without_suffix(name).casefold(), []).append(file)
+
+    def find(self, name: str) -> Path:
+        """The file, which does not exist if nothing fits."""
+        if name in self.files:
+            return self.files[name]
+        alike = self._by_stem.get(without_suffix(name).casefold(), [])
+        return alike[0] if len(alike) == 1 else self.folder / name
+
+
+def attach_pictures(capture: Capture, image_dir: Path, files: Sequence[Path] | None = None) -> Capture:
+    """Give each photo its file and mask, and scale its lens to the size that really decodes.
+
+    `files` are the pictures expected to have a pose: by default, all under `image_dir`.
+    """
+    index = PictureIndex(image_dir, list_photos(image_dir) if files is None else files)
+    paths = [index.find(photo.name) for photo in capture.photos]
+    exact = {index.files.get(photo.name) for photo in capture.photos}
+    outcomes = [
+        "is missing" if path in exact and photo.name not in index.files else _attach(photo, path, image_dir)
+        for photo, path in zip(capture.photos, paths, strict=True)
+    ]
+    capture = settle(capture, outcomes, image_dir)
+    posed = {*paths, *map(index.find, capture.left_out)}
+    unposed = {name: "has no pose" for name, file in index.files.items() if file not in posed}
+    return replace(capture, left_out=dict(sorted({**unposed, **capture.left_out}.items())))
+
+
+def _attach(photo: Photo, path: Path, image_dir: Path) -> Photo | str:
+    stated = photo.lens.width, photo.lens.height
+    try:
+        size = picture_size(path, upright=False)
+        # Poses refer to the stored pixels, unless only the turned picture has the camera's shape.
+        upright = not same_shape(size, stated)
+        if upright and not same_shape(picture_size(path, upright=True), stated):
+            raise SplatworksError(
+                f"{path} is {size[0]} x {size[1]}, but its camera is {stated[0]} x {stated[1]}, another shape. "
+                "Use the pictures that the poses were made from, not cropped or turned copies."
+            )
+    except UnreadablePicture as error:
+        return error.reason
+    lens = resize_lens(photo.lens, *(size[::-1] if upright else size))
+    mask_path = photo.mask_path or find_mask(image_dir, photo.name)
+    if mask_path and not mask_path.is_file():
+        raise SplatworksError(f"{mask_path}, the mask of {photo.name}, is missing. Restore it or remove its entry.")
+    return replace(photo, lens=lens, path=path, mask_path=mask_path, upright=upright)

@@ -1,0 +1,61 @@
+"""The pixels of photos and of their views. Every function here may be called from several threads."""
+
+import numpy as np
+
+from splatworks.capture.lens_models import is_pinhole
+from splatworks.capture.lenses import view_warp
+from splatworks.capture.picture_files import decode, decode_mask, find_mask, list_photos, picture_size
+from splatworks.capture.resample import area_resize
+from splatworks.capture.types import Photo, Picture, View
+from splatworks.errors import SplatworksError
+
+__all__ = ["decode", "find_mask", "list_photos", "load_photo", "load_picture", "picture_size", "shrink"]
+
+
+def load_photo(photo: Photo) -> Picture:
+    """The photo at full size, as its lens took it, with its mask."""
+    return _load(photo, photo.lens.width, photo.lens.height)
+
+
+def load_picture(view: View, width: int, height: int) -> Picture:
+    """What `view.camera.resized(width, height)` sees. The mask also excludes pixels that lie outside the photo."""
+    photo, camera = view.photo, view.camera
+    if is_pinhole(photo.lens):
+        return _load(photo, width, height)
+    # Warping at twice the size, where the photo has the pixels, keeps the filter's blur out of the result.
+    size = (camera.width, camera.height) if width < camera.width <= 2 * width + 1 else (2 * width, 2 * height)
+    if width >= camera.width:
+        size = width, height
+    scale = min(1.0, size[0] / camera.width)
+    photo_size = max(1, round(photo.lens.width * scale)), max(1, round(photo.lens.height * scale))
+    source, warp = _load(photo, *photo_size), view_warp(view, size, photo_size)
+    rgb, alpha = np.stack([warp.apply(plane) for plane in source.rgb]), None
+    if source.alpha is not None:
+        alpha = warp.apply(source.alpha)
+        np.minimum(rgb, alpha, out=rgb)  # ringing must not leave colour in empty space
+    counts = warp.valid if source.mask is None else warp.valid & (warp.apply(source.mask, sharp=False) == 255)
+    return shrink(Picture(rgb, alpha, None if counts.all() else counts * np.uint8(255)), width, height)
+
+
+def shrink(picture: Picture, width: int, height: int) -> Picture:
+    """The picture area-averaged to a smaller size. A new pixel counts only if all that it covers did."""
+    if picture.rgb.shape[1:] == (height, width):
+        return picture
+    alpha = None if picture.alpha is None else area_resize(picture.alpha[None], width, height)[0]
+    mask = None if picture.mask is None else _resize_mask(picture.mask, width, height)
+    return Picture(area_resize(picture.rgb, width, height), alpha, mask)
+
+
+def _resize_mask(mask: np.ndarray, width: int, height: int) -> np.ndarray | None:
+    counts = area_resize(mask[None], width, height)[0] == 255
+    return None if counts.all() else counts * np.uint8(255)
+
+
+def _load(photo: Photo, width: int, height: int) -> Picture:
+    if photo.path is None:
+        raise SplatworksError(f"{photo.name} has a camera but no picture. Give a data set that includes its pictures.")
+    picture = decode(photo.path, upright=photo.upright, size=(width, height))
+    if photo.mask_path is None:
+        return picture
+    mask = decode_mask(photo.mask_path, (photo.lens.width, photo.lens.height), upright=photo.upright)
+    return Picture(picture.rgb, picture.alpha, _resize_mask(mask, width, height))
