@@ -1,0 +1,153 @@
+"""Recognising a posed data set, and dividing it into training and held-out photos."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from splatworks.capture.assemble import attach_pictures, image_folder
+from splatworks.capture.colmap import count_images, is_model, read_colmap
+from splatworks.capture.picture_files import list_photos, without_suffix
+from splatworks.capture.types import Capture, Photo
+from splatworks.errors import SplatworksError
+from splatworks.progress import log
+
+_MODEL_FILE = re.compile(r"(cameras|images|points3D|rigs|frames)\.(bin|txt)")
+
+
+def open_dataset(path: Path, *, need_images: bool = True) -> Capture | None:
+    """The posed data set at a folder or camera file, or None if there are no poses, as with photos or a video.
+
+    Without `need_images`, every camera is returned at its stated size, and no photo has a path.
+    """
+    path = Path(path)
+    try:
+        if not path.exists():
+            raise SplatworksError(f"{path} does not exist. Give a folder of photos, a video or a posed data set.")
+        return _open_folder(path, need_images) if path.is_dir() else _open_file(path, need_images)
+    except OSError as error:
+        raise SplatworksError(
+            f"{error.filename or path} cannot be read: {error.strerror}. Check the path and its permissions."
+        ) from None
+
+
+def split(capture: Capture, holdout: int | str | Sequence[str] | None = None) -> tuple[list[Photo], list[Photo]]:
+    """The photos to train on, and those held out. The data set's own test split never trains.
+
+    `holdout` is None for that split; a number N for every Nth photo from the first, or 0 for none; or names, in a
+    sequence or with commas between. Digits alone are a number, unless they have a leading zero as in "0030".
+    """
+    photos = sorted(capture.photos, key=lambda photo: photo.name)
+    if isinstance(holdout, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,8}", holdout.strip()):
+        holdout = int(holdout)
+    if holdout is None:
+        held = [photo for photo in photos if photo.is_test]
+    elif isinstance(holdout, int):
+        held = _every(holdout, photos)
+    else:
+        held = _named(holdout, photos, capture.left_out)
+    excluded = set(held)
+    return [photo for photo in photos if photo not in excluded and not photo.is_test], held
+
+
+def _open_file(path: Path, need_images: bool) -> Capture | None:
+    if path.suffix.lower() == ".json":
+        return _open_transforms(path, None, need_images)
+    if path.suffix.lower() == ".npy":
+        from splatworks.capture.llff import read_llff
+
+        return read_llff(path, need_images=need_images)
+    return _open_folder(path.parent, need_images) if _MODEL_FILE.fullmatch(path.name) else None
+
+
+def _open_folder(folder: Path, need_images: bool) -> Capture | None:
+    if is_model(folder) or folder.resolve().name == "sparse":
+        above = folder.resolve().parents
+        roots = [folder, *above[: 3 if "colmap" in folder.resolve().parts[-3:] else 2]]
+        if model := _largest_model(folder):
+            return _open_colmap(model, roots, need_images)
+    if model := _largest_model(folder / "sparse"):
+        return _open_colmap(model, [folder], need_images)
+    files = [folder / f"transforms{part}.json" for part in ("_train", "", "_test")]
+    if found := [file for file in files if file.is_file()]:
+        return _open_transforms(found[0], files[2] if files[2] in found[1:] else None, need_images)
+    if model := _largest_model(folder / "colmap" / "sparse") or _largest_model(folder / "cameras"):
+        return _open_colmap(model, [folder], need_images)
+    poses = folder / "poses_bounds.npy"
+    return _open_file(poses, need_images) if poses.is_file() else None
+
+
+def _open_transforms(path: Path, test_path: Path | None, need_images: bool) -> Capture:
+    from splatworks.capture.transforms import read_transforms
+
+    return read_transforms(path, test_path, need_images=need_images)
+
+
+def _largest_model(folder: Path) -> Path | None:
+    """Of the COLMAP models in a folder and directly below it, the one that poses most images."""
+    models = [model for model in (folder, *sorted(folder.glob("[!.]*/"))) if is_model(model)]
+    if len(models) < 2:
+        return models[0] if models else None
+    largest = max(models, key=count_images)
+    log.info("Using %s, the largest of %d COLMAP models.", largest, len(models))
+    return largest
+
+
+def _open_colmap(model: Path, roots: list[Path], need_images: bool) -> Capture:
+    """Read a model whose pictures are in the `images` folder of one of `roots`, or loose in one of them."""
+    capture = read_colmap(model, None)
+    if not need_images:
+        return capture
+    first = capture.photos[0].name
+    for root in roots:
+        if any((root / photo.name).is_file() for photo in capture.photos) and "/" in first:
+            return attach_pictures(capture, root, _beside(root, capture))
+        if image_dir := image_folder(root):
+            return attach_pictures(capture, image_dir)
+    for root in roots:
+        if any((root / photo.name).is_file() for photo in capture.photos):
+            return attach_pictures(capture, root, _beside(root, capture))
+    raise SplatworksError(
+        f"{model} has cameras but no pictures. Put them ({first}, ...) in a folder named 'images' beside 'sparse' "
+        "or 'cameras'."
+    )
+
+
+def _beside(root: Path, capture: Capture) -> list[Path]:
+    folders = sorted({(root / photo.name).parent for photo in capture.photos})
+    return [file for folder in folders for file in list_photos(folder, nested=False)]
+
+
+def _every(step: int, photos: list[Photo]) -> list[Photo]:
+    if step < 0:
+        raise SplatworksError(f"The holdout {step} is negative. Give 8 for every 8th photo, 0 for none, or names.")
+    namesake = next((photo.name for photo in photos if without_suffix(photo.name) == str(step)), None)
+    if namesake and step:
+        log.warning("Holding out one photo in every %d. To hold out %s alone, give its full name.", step, namesake)
+    return photos[::step] if step else []
+
+
+def _aliases(name: str) -> set[str]:
+    """What a photo may be called: its name or file name, with or without suffix, or a folder that holds it."""
+    *folders, file = name.split("/")
+    return {name, file, without_suffix(name), without_suffix(file), *folders, "/".join(folders)} - {""}
+
+
+def _named(holdout: str | Sequence[str], photos: list[Photo], left_out: dict[str, str]) -> list[Photo]:
+    by_alias: dict[str, list[Photo]] = {}
+    for photo in photos:
+        for alias in _aliases(photo.name) | (_aliases(photo.path.name) if photo.path else set()):
+            by_alias.setdefault(alias, []).append(photo)
+    by_alias |= {photo.name: [photo] for photo in photos}  # a full name means that photo alone
+    entries = [holdout] if isinstance(holdout, str) else holdout
+    held = set()
+    for name in (part for entry in entries for part in ([entry] if entry in by_alias else entry.split(","))):
+        name = name.strip().replace("\\", "/")
+        if name and name not in by_alias:
+            cause = next((f"{full} {why}" for full, why in left_out.items() if name in _aliases(full)), None)
+            raise SplatworksError(
+                f"Cannot hold out {name!r}: {cause or 'no photo has that name'}. "
+                f"Name photos from {photos[0].name} to {photos[-1].name}, or give 8 for every 8th."
+            )
+        held.update(by_alias.get(name, []))
+    return [photo for photo in photos if photo in held]
