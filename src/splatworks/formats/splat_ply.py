@@ -117,11 +117,14 @@ def _valid(splats: Splats, path: Path | str) -> Splats:
     keep = splats.wxyz.numpy().any(axis=1)
     for tensor in splats.tensors:
         if not (finite := np.isfinite(tensor.numpy())).all():
-            keep &= finite.reshape(len(keep), -1).all(axis=1)
+            keep &= finite.reshape(len(splats), -1).all(axis=1)
     if keep.all():
         return splats
     log.warning(
-        "%s: left out %d of %d splats, which have NaN or infinite values or no rotation", path, (~keep).sum(), len(keep)
+        "%s: left out %d of %d splats, which have NaN or infinite values or no rotation",
+        path,
+        (~keep).sum(),
+        len(splats),
     )
     means, wxyz, log_scales, logits, sh = (tensor[torch.from_numpy(keep)] for tensor in splats.tensors)
     return Splats(means, wxyz, log_scales, logits, sh, splats.origin, splats.antialiased)
