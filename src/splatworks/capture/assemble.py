@@ -39,6 +39,30 @@ def image_folder(root: Path, name: str = "images") -> Path | None:
     return next((folder for folder in ordered if folder.is_dir() and any(folder.glob("[!.]*"))), None)
 
 
+def pictures_around(root: Path, names: Sequence[str]) -> list[Path]:
+    """The pictures in just those folders under `root` that the photos' names lead to."""
+    folders = sorted({name.rpartition("/")[0] for name in names})
+    return [file for folder in folders for file in list_photos(root / folder, nested=False)]
+
+
+def invert_pose(world_from_cam: np.ndarray) -> np.ndarray | str:
+    """The rigid `cam_from_world` (4, 4) of a (3, 4) matrix whose axes may be scaled, or the reason it has none."""
+    axes, centre = world_from_cam[:, :3], world_from_cam[:, 3]
+    with np.errstate(all="ignore"):
+        axes = axes / np.linalg.norm(axes, axis=0)
+    if not (np.isfinite(axes).all() and np.isfinite(centre).all()):
+        return "has a pose that is not finite, or has no orientation"
+    left, stretches, right = np.linalg.svd(axes)
+    if np.abs(stretches - 1).max() > 0.02:
+        return "has a sheared pose"
+    if np.linalg.det(axes) < 0:
+        return "has a mirrored pose"
+    pose = np.eye(4)
+    pose[:3, :3] = (left @ right).T
+    pose[:3, 3] = -pose[:3, :3] @ centre
+    return pose
+
+
 def settle(capture: Capture, outcomes: Sequence[Photo | str], source: Path) -> Capture:
     """Replace each photo by its outcome: its new form, or the reason to leave it out. Sorts photos and tracks."""
     pairs = list(zip(capture.photos, outcomes, strict=True))

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from splatworks.capture.assemble import attach_pictures, image_folder
+from splatworks.capture.assemble import attach_pictures, image_folder, pictures_around
 from splatworks.capture.colmap import count_images, is_model, read_colmap
-from splatworks.capture.picture_files import list_photos, without_suffix
+from splatworks.capture.picture_files import without_suffix
 from splatworks.capture.types import Capture, Photo
 from splatworks.errors import SplatworksError
 from splatworks.progress import log
@@ -98,24 +97,17 @@ def _open_colmap(model: Path, roots: list[Path], need_images: bool) -> Capture:
     capture = read_colmap(model, None)
     if not need_images:
         return capture
-    first = capture.photos[0].name
+    names = [photo.name for photo in capture.photos]
     for root in roots:
-        if any((root / photo.name).is_file() for photo in capture.photos) and "/" in first:
-            return attach_pictures(capture, root, _beside(root, capture))
-        if image_dir := image_folder(root):
+        image_dir = image_folder(root)
+        if image_dir and not names[0].startswith(f"{image_dir.name}/"):
             return attach_pictures(capture, image_dir)
-    for root in roots:
-        if any((root / photo.name).is_file() for photo in capture.photos):
-            return attach_pictures(capture, root, _beside(root, capture))
+        if any((root / name).is_file() for name in names):
+            return attach_pictures(capture, root, pictures_around(root, names))
     raise SplatworksError(
-        f"{model} has cameras but no pictures. Put them ({first}, ...) in a folder named 'images' beside 'sparse' "
-        "or 'cameras'."
+        f"{model} has cameras but no pictures. Put them ({names[0]}, ...) in a folder named 'images' beside "
+        "'sparse' or 'cameras'."
     )
-
-
-def _beside(root: Path, capture: Capture) -> list[Path]:
-    folders = sorted({(root / photo.name).parent for photo in capture.photos})
-    return [file for folder in folders for file in list_photos(folder, nested=False)]
 
 
 def _every(step: int, photos: list[Photo]) -> list[Photo]:

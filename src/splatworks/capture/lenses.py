@@ -73,19 +73,31 @@ def rays(lens: Lens, xy: np.ndarray) -> np.ndarray:
         count = table.shape[1]
         columns, across = _cubic(x / lens.width, count)
         rows, down = _cubic(y / lens.height, count)
-        directions = sum(table[:, rows + i, columns + j] * (down[i] * across[j]) for i, j in np.ndindex(4, 4))
+        directions = np.zeros((3, len(x)))
+        for i, j in np.ndindex(4, 4):
+            directions += table[:, rows + i, columns + j] * (down[i] * across[j])
     return (directions / np.linalg.norm(directions, axis=0)).T
 
 
-def view_warp(view: View, size: tuple[int, int], photo_size: tuple[int, int]) -> Warp:
-    """How to cut one of `views_of(photo)`, at `size`, from the photo at `photo_size`. Sizes are (width, height).
+def view_warp(view: View, width: int, height: int) -> tuple[tuple[int, int], Warp]:
+    """How to cut a view for use at this size: the (width, height) to decode its photo at, and the warp from that.
 
-    Only the view's rotation against its photo is used, to tell the faces of a wide lens apart.
+    Where the photo has the pixels, the warp gives up to twice the size, so that shrinking removes its blur.
     """
     lens = view.photo.lens
+    faces = _survey(lens).faces
     axis = view.photo.cam_from_world[:3, :3] @ view.camera.cam_from_world[2, :3]
-    index = int(np.argmax([face.cam_from_world[2, :3] @ axis for face in _survey(lens).faces]))
-    return _view_warp(lens, index, size, photo_size)
+    index = int(np.argmax([face.cam_from_world[2, :3] @ axis for face in faces]))
+    face = faces[index]
+    if width > 0.6 * face.width:
+        size = max(width, face.width), max(height, face.height)
+    else:
+        size = 2 * width, 2 * height
+    factor = face.width / size[0]
+    if abs(factor - round(factor)) < 0.05 or factor < 1:  # whole factors decode faster
+        factor = max(1, round(factor))
+    photo_size = max(1, round(lens.width / factor)), max(1, round(lens.height / factor))
+    return photo_size, _view_warp(lens, index, size, photo_size)
 
 
 def _survey(lens: Lens) -> Survey:

@@ -19,16 +19,11 @@ def load_photo(photo: Photo) -> Picture:
 
 def load_picture(view: View, width: int, height: int) -> Picture:
     """What `view.camera.resized(width, height)` sees. The mask also excludes pixels that lie outside the photo."""
-    photo, camera = view.photo, view.camera
+    photo = view.photo
     if is_pinhole(photo.lens):
         return _load(photo, width, height)
-    # Warping at twice the size, where the photo has the pixels, keeps the filter's blur out of the result.
-    size = (camera.width, camera.height) if width < camera.width <= 2 * width + 1 else (2 * width, 2 * height)
-    if width >= camera.width:
-        size = width, height
-    scale = min(1.0, size[0] / camera.width)
-    photo_size = max(1, round(photo.lens.width * scale)), max(1, round(photo.lens.height * scale))
-    source, warp = _load(photo, *photo_size), view_warp(view, size, photo_size)
+    photo_size, warp = view_warp(view, width, height)
+    source = _load(photo, *photo_size)
     rgb, alpha = np.stack([warp.apply(plane) for plane in source.rgb]), None
     if source.alpha is not None:
         alpha = warp.apply(source.alpha)

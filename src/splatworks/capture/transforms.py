@@ -13,9 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from splatworks.capture.assemble import PictureIndex, attach_pictures, clean_name, image_folder, invert_pose, settle
+from splatworks.capture.assemble import (
+    PictureIndex,
+    attach_pictures,
+    clean_name,
+    image_folder,
+    invert_pose,
+    pictures_around,
+    settle,
+)
 from splatworks.capture.lens_models import checked_lens
-from splatworks.capture.picture_files import UnreadablePicture, list_photos, picture_size, without_suffix
+from splatworks.capture.picture_files import UnreadablePicture, picture_size, without_suffix
 from splatworks.capture.types import Capture, Lens, Photo, Points
 from splatworks.errors import SplatworksError
 from splatworks.progress import log
@@ -52,8 +60,7 @@ def read_transforms(path: Path, test_path: Path | None = None, *, need_images: b
     stated_dir = Path(os.path.commonpath([frame.path.parent for frame in frames]))
     image_dir = _locate(stated_dir, path.parent)
     names = [frame.path.relative_to(stated_dir).as_posix() for frame in frames]
-    folders = sorted({(image_dir / name).parent for name in names})
-    files = [file for folder in folders for file in list_photos(folder, nested=False)]
+    files = pictures_around(image_dir, names)
     index = PictureIndex(image_dir, files)
 
     photos, outcomes = [], list[Photo | str]()
