@@ -43,7 +43,7 @@ def hemisphere():
 
 def test_a_random_hemisphere_gives_one_level_loop_that_ignores_a_stray():
     centers, axes = unpack(path_through([*hemisphere(), camera([900, 0, 0])], 120))
-    assert_steady(np.concatenate([centers, centers[:2]]), spread=0.1)
+    assert_steady(np.concatenate([centers, centers[:2]]), spread=0.15)  # it slows where it turns more
     np.testing.assert_allclose(centers, -4 * axes[:, 2], atol=1e-4)
     assert np.abs(axes[:, 0, 1]).max() < 0.01 and axes[:, 1, 1].min() > 0.4
     assert np.ptp(np.unwrap(np.arctan2(centers[:, 0], centers[:, 2]))) == pytest.approx(2 * np.pi, abs=0.1)
@@ -57,6 +57,18 @@ def test_an_arc_keeps_its_radius_its_ends_and_its_direction(yaws):
     np.testing.assert_allclose(np.linalg.norm(centers, axis=1), 4, atol=1e-4)
     assert centers[:, 2].min() > 1.8
     assert np.linalg.norm(centers[[0, -1]] - [cameras[0].center, cameras[-1].center], axis=1).max() < 0.6
+
+
+def test_a_ring_is_retraced_from_its_first_camera():
+    centers, _ = unpack(path_through([facing_origin(yaw, 40) for yaw in range(0, 360, 30)], 24))
+    np.testing.assert_allclose(centers, [facing_origin(yaw, 40).center for yaw in range(0, 360, 15)], atol=0.01)
+
+
+def test_a_shuffled_arc_is_swept_once():
+    yaws = np.random.default_rng(3).permutation(np.arange(120, 241, 5))
+    centers, _ = unpack(path_through([facing_origin(yaw, 20) for yaw in yaws], 60))
+    assert_steady(centers)
+    assert abs(centers[-1, 0] - centers[0, 0]) > 5.5 and centers[:, 2].min() > 1.8
 
 
 @pytest.mark.parametrize("shuffled", [False, True])

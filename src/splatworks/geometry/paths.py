@@ -23,8 +23,8 @@ _ORBIT_FIELD, _ORBIT_PITCH = np.radians(45), np.radians(25)
 def path_through(cameras: Sequence[Camera], frames: int) -> list[Camera]:
     """A smooth, level path at a steady pace that stays near `cameras` and looks where they look.
 
-    Cameras around a subject give one sweep around it, in whatever order they come, and it loops if they surround
-    it. Others give a walk from end to end. A single pose gives a slow pan. All frames have a typical camera's lens.
+    Cameras that surround a subject give one loop around it, in whatever order they come. Others give a walk from
+    end to end, and a single pose gives a slow pan. All frames have a typical camera's lens.
     """
     if not cameras or frames < 1:
         raise SplatworksError(f"A path needs at least one camera and one frame; got {len(cameras)} and {frames}.")
@@ -33,8 +33,9 @@ def path_through(cameras: Sequence[Camera], frames: int) -> list[Camera]:
     down, focus = _gravity(axes), _focus(centers, axes[:, 2])
     if _steps(centers, axes).sum() < 1e-4:
         centers, axes = centers[[0, 0]], Rotation.from_rotvec([[0, 0.12, 0], [0, -0.12, 0]]).as_matrix() @ axes[0]
-    sweep = None if down is None or focus is None else _sweep(centers - focus, down)
-    order, stations, blur, closed = sweep or _walk(centers, axes)
+    order, in_sequence = _visiting_order(centers, axes)
+    sweep = None if down is None or focus is None else _sweep(centers - focus, down, in_sequence)
+    order, stations, blur, closed = sweep or _walk(centers, axes, order)
 
     # Smoothing the point looked at, not the position, keeps an arc at its distance from the subject.
     reach = 0.0 if focus is None else np.median(np.linalg.norm(centers - focus, axis=1))
@@ -45,6 +46,10 @@ def path_through(cameras: Sequence[Camera], frames: int) -> list[Camera]:
         gaussian_filter1d(values, blur * _SAMPLES, axis=0, mode="wrap" if closed else "reflect")
         for values in (targets, axes)
     )
+    if sweep and down is not None:
+        # Blurring around a turn shortens the level part of the gaze, which would lift the path. Restore it.
+        dip = axes[:, 2] @ down[:, None]
+        axes[:, 2] = dip * down + np.sqrt(np.maximum(1 - dip**2, 0)) * _unit(axes[:, 2] - dip * down)
     axes = _levelled(axes, down)
     centers = targets - reach * axes[:, 2]
 
@@ -112,36 +117,40 @@ def _focus(centers: np.ndarray, forward: np.ndarray) -> np.ndarray | None:
 _Route = tuple[np.ndarray, np.ndarray, float, bool]
 
 
-def _sweep(offsets: np.ndarray, down: np.ndarray) -> _Route | None:
-    """The route by bearing, for cameras at `offsets` from their subject. None if they hardly go around it."""
+def _sweep(offsets: np.ndarray, down: np.ndarray, in_sequence: bool) -> _Route | None:
+    """The route by bearing, for cameras at `offsets` from their subject. None where a walk suits them better."""
     ahead, aside = _horizontal(down)
     bearing = np.arctan2(offsets @ aside, offsets @ ahead)
     # Start at the first camera, and go the way the photographer went.
     bearing = (np.copysign(1, np.sin(np.diff(bearing)).sum()) * (bearing - bearing[0])) % (2 * np.pi)
     order = np.argsort(bearing, kind="stable")
     gaps = np.diff(bearing[order], append=2 * np.pi) + 1e-9
-    if gaps.max() > np.radians(300):
-        return None
     if gaps.max() < np.radians(100):
-        return np.r_[order, order[0]], np.r_[0, gaps.cumsum()], 0.05, True
+        return np.r_[order, order[0]], np.r_[0, gaps.cumsum()], 0.05 if in_sequence else 0.09, True
+    if in_sequence or gaps.max() > np.radians(300):
+        return None
     order, gaps = (np.roll(values, -1 - gaps.argmax()) for values in (order, gaps))
     return order, np.r_[0, gaps[:-1].cumsum()], 0.08, False
 
 
-def _walk(centers: np.ndarray, axes: np.ndarray) -> _Route:
-    """The given order if it is a short way through the cameras, or else the longest branch of their spanning tree."""
-    poses = _as_points(centers, axes)
-    tree = minimum_spanning_tree(cdist(poses, poses) + 1e-6)
-    order = np.arange(len(poses))
-    if _steps(centers, axes).sum() > 1.6 * tree.sum():
-        end = dijkstra(tree, directed=False, indices=0).argmax()
-        distances, previous = dijkstra(tree, directed=False, indices=end, return_predecessors=True)
-        branch = [distances.argmax()]
-        while branch[-1] != end:
-            branch.append(previous[branch[-1]])
-        order = np.array(branch)
+def _walk(centers: np.ndarray, axes: np.ndarray, order: np.ndarray) -> _Route:
+    """The route from camera to camera."""
     stations = np.r_[0, (_steps(centers[order], axes[order]) + 1e-9).cumsum()]
     return order, stations, float(np.clip(1.5 / len(order), 0.025, 0.06)), False
+
+
+def _visiting_order(centers: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The given order and True if that is a short way through the cameras, else their spanning tree's longest way."""
+    poses = _as_points(centers, axes)
+    tree = minimum_spanning_tree(cdist(poses, poses) + 1e-6)
+    if _steps(centers, axes).sum() <= 1.6 * tree.sum():
+        return np.arange(len(poses)), True
+    end = dijkstra(tree, directed=False, indices=0).argmax()
+    distances, previous = dijkstra(tree, directed=False, indices=end, return_predecessors=True)
+    branch = [distances.argmax()]
+    while branch[-1] != end:
+        branch.append(previous[branch[-1]])
+    return np.array(branch), False
 
 
 def _as_points(centers: np.ndarray, axes: np.ndarray) -> np.ndarray:
