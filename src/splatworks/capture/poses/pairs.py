@@ -1,0 +1,92 @@
+"""Which photos to match with which. The number of pairs grows linearly with the number of photos."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+Pair = tuple[int, int]  # photo indices, the smaller first
+
+MIN_INLIERS = 15  # fewer matches than this happen by chance
+_FIRM = 50  # matches that make a link to rely on
+_WORDS = 48
+_ALL_PAIRS_UP_TO = 20
+
+
+def likeness(descriptors_of: Callable[[int], np.ndarray], count: int, seed: int) -> np.ndarray:
+    """How alike photos look, (count, count): the cosine of VLAD vectors over a vocabulary learnt on these photos."""
+    rng = np.random.default_rng(seed)
+    chosen = rng.permutation(count)[:100]
+    sample = np.concatenate([rng.permutation(descriptors_of(i))[: 20_000 // len(chosen)] for i in chosen])
+    if len(sample) < _WORDS:
+        return np.zeros((count, count), np.float32)
+    sample = sample.astype(np.float32)
+    words = rng.choice(sample, _WORDS, replace=False)
+    for _ in range(10):
+        residuals, members = _residuals(sample, words)
+        words += residuals / np.maximum(members, 1)
+    vlad = np.stack([_unit(_residuals(descriptors_of(i).astype(np.float32), words)[0]).ravel() for i in range(count)])
+    vlad = _unit(vlad - vlad.mean(0))
+    return vlad @ vlad.T
+
+
+def _residuals(descriptors: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each word, the summed offset (K, 128) and the number (K, 1) of the descriptors nearest to it."""
+    nearest = (descriptors @ words.T - (words**2).sum(1) / 2).argmax(1)
+    belongs = (np.arange(len(words))[:, None] == nearest).astype(np.float32)
+    members = belongs.sum(1, keepdims=True)
+    return belongs @ descriptors - members * words, members
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-9)
+
+
+def first_pairs(alike: np.ndarray) -> list[Pair]:
+    """Each photo with its neighbours by name and with those that look most like it."""
+    count = len(alike)
+    steps = range(1, count) if count <= _ALL_PAIRS_UP_TO else (1, 2, 4, 8)
+    pairs = {(i, i + step) for step in steps for i in range(count - step)}
+    for i in range(count):
+        pairs |= _most_alike(alike, i, 8, {i})
+    return sorted(pairs)
+
+
+def further_pairs(alike: np.ndarray, inliers: dict[Pair, int], *, close_loops: bool) -> list[Pair]:
+    """New pairs for weakly linked photos and separate groups, given the verified matches of all pairs tried."""
+    count = len(alike)
+    tried = _neighbours(count, inliers)
+    firm = _neighbours(count, (pair for pair, number in inliers.items() if number >= _FIRM))
+    pairs: set[Pair] = set()
+    for i in range(count):
+        if len(firm[i]) <= 4:
+            pairs |= _most_alike(alike, i, 8, tried[i])
+        if close_loops:  # in dense footage the likest are all close in time, and the way back home is missed
+            pairs |= _most_alike(alike, i, 1, tried[i].union(*(firm[j] for j in firm[i])))
+    group = groups(count, (pair for pair, number in inliers.items() if number >= _FIRM))
+    for label in set(group) - {np.bincount(group).argmax()}:
+        inside = set(np.flatnonzero(group == label).tolist())
+        bridges = {pair for i in inside for pair in _most_alike(alike, i, 3, tried[i] | inside)}
+        pairs.update(sorted(bridges, key=lambda pair: (-alike[pair], pair))[:30])
+    return sorted(pairs)
+
+
+def groups(count: int, links: Iterable[Pair]) -> np.ndarray:
+    """A label (count,) shared by the photos that a chain of links joins."""
+    from scipy.sparse import coo_array, csgraph
+
+    ends = np.array(list(links), int).reshape(-1, 2).T
+    return csgraph.connected_components(coo_array((np.ones(ends.shape[1]), ends), (count, count)), directed=False)[1]
+
+
+def _neighbours(count: int, links: Iterable[Pair]) -> list[set[int]]:
+    """For each photo, itself and the photos linked to it."""
+    neighbours = [{i} for i in range(count)]
+    for i, j in links:
+        neighbours[i].add(j)
+        neighbours[j].add(i)
+    return neighbours
+
+
+def _most_alike(alike: np.ndarray, i: int, number: int, excluded: set[int]) -> set[Pair]:
+    ranked = np.argsort(-alike[i], kind="stable")[: number + len(excluded)].tolist()
+    return {(min(i, j), max(i, j)) for j in [j for j in ranked if j not in excluded][:number]}
