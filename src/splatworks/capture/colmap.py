@@ -40,11 +40,13 @@ def read_colmap(model_dir: Path, image_dir: Path | None) -> Capture:
     poses = _matrices(np.array([image.pose for image in images]).reshape(-1, 7))
     photos = []
     for image, pose in zip(images, poses, strict=True):
-        if image.camera_id not in lenses or not clean_name(image.name):
+        if image.camera_id not in lenses:
             raise SplatworksError(
-                f"{model_dir}: the image {image.name!r} has no name, or its camera {image.camera_id} is not listed. "
-                "Export the whole model again."
+                f"{model_dir}: {image.name} was taken with a camera that the model lacks (camera {image.camera_id} "
+                "is not listed). Export the whole model again."
             )
+        if not clean_name(image.name):
+            raise SplatworksError(f"{model_dir} has an image without a name. Export the model again.")
         photos.append(Photo(clean_name(image.name), lenses[image.camera_id], pose))
     points = None
     if any((model_dir / name).is_file() for name in ("points3D.bin", "points3D.txt")):

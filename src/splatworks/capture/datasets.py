@@ -60,11 +60,10 @@ def _open_file(path: Path, need_images: bool) -> Capture | None:
 
 
 def _open_folder(folder: Path, need_images: bool) -> Capture | None:
-    if is_model(folder) or folder.resolve().name == "sparse":
-        above = folder.resolve().parents
-        roots = [folder, *above[: 3 if "colmap" in folder.resolve().parts[-3:] else 2]]
-        if model := _largest_model(folder):
-            return _open_colmap(model, roots, need_images)
+    real = folder.resolve()
+    if (is_model(folder) or real.name == "sparse") and (model := _largest_model(folder)):
+        levels = 1 + sum(parent.name in ("sparse", "colmap") for parent in real.parents[:2])
+        return _open_colmap(model, [folder, *real.parents[:levels]], need_images)
     if model := _largest_model(folder / "sparse"):
         return _open_colmap(model, [folder], need_images)
     files = [folder / f"transforms{part}.json" for part in ("_train", "", "_test")]

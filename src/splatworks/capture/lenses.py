@@ -89,10 +89,8 @@ def view_warp(view: View, width: int, height: int) -> tuple[tuple[int, int], War
     axis = view.photo.cam_from_world[:3, :3] @ view.camera.cam_from_world[2, :3]
     index = int(np.argmax([face.cam_from_world[2, :3] @ axis for face in faces]))
     face = faces[index]
-    if width > 0.6 * face.width:
-        size = max(width, face.width), max(height, face.height)
-    else:
-        size = 2 * width, 2 * height
+    full_size = max(width, face.width), max(height, face.height)
+    size = full_size if width > 0.6 * face.width else (2 * width, 2 * height)
     factor = face.width / size[0]
     if abs(factor - round(factor)) < 0.05 or factor < 1:  # whole factors decode faster
         factor = max(1, round(factor))

@@ -28,8 +28,13 @@ def load_picture(view: View, width: int, height: int) -> Picture:
     if source.alpha is not None:
         alpha = warp.apply(source.alpha)
         np.minimum(rgb, alpha, out=rgb)  # ringing must not leave colour in empty space
-    counts = warp.valid if source.mask is None else warp.valid & (warp.apply(source.mask, sharp=False) == 255)
-    return shrink(Picture(rgb, alpha, None if counts.all() else counts * np.uint8(255)), width, height)
+    mask = None if source.mask is None else (warp.apply(source.mask, sharp=False) == 255) * np.uint8(255)
+    picture = shrink(Picture(rgb, alpha, mask), width, height)
+    # Just past the photo's edge its last pixels repeat, so a pixel that is mostly inside is good enough.
+    counts = area_resize(warp.valid[None] * np.uint8(255), width, height)[0] > 127
+    if picture.mask is not None:
+        counts &= picture.mask > 0
+    return Picture(picture.rgb, picture.alpha, None if counts.all() else counts * np.uint8(255))
 
 
 def shrink(picture: Picture, width: int, height: int) -> Picture:
