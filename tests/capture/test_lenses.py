@@ -98,13 +98,16 @@ def test_views_and_photos_show_the_same_sky(tmp_path, lens):
     assert error.mean() < 0.3 and error.max() < 6
 
     Image.fromarray(np.nan_to_num(expected).round().astype(np.uint8)).save(photo.path)
+    masks = []
     for view in views:
         np.testing.assert_allclose(view.camera.center, -POSE[:3, :3].T @ POSE[:3, 3])
         for camera in view.camera, view.camera.downscaled(2.7):
             picture = load_picture(view, camera.width, camera.height)
             counts = np.ones(picture.rgb.shape[1:], bool) if picture.mask is None else picture.mask > 0
             error = np.abs(picture.rgb.transpose(1, 2, 0) - sky_in_view(camera))[counts]
-            assert counts.mean() > 0.3 and np.median(error) < (2 if len(views) > 1 else 0.6)
+            assert np.median(error) < (2 if len(views) > 1 else 0.6)
+            masks.append(counts[..., None].astype(np.float32))
+    assert through_lens(photo, masks[::2])[covered].mean() > 0.99  # all of the photo is trained on
 
 
 def test_pinhole_lenses_pass_through_untouched():
