@@ -1,0 +1,276 @@
+"""Kernels over tiles, one pixel to a lane: blending and its backward pass.
+
+A tile's pixels are kept block by block. Each splat has a 64-bit mask of the blocks that its ellipse reaches and that
+still let light through, and the only loop with an unpredictable length is the one over that mask's bits. The forward
+pass leaves the list of *visits* (slot and mask) for the backward pass, which also runs front to back.
+
+Images are planes padded to whole tiles: the channels, then the transmittance. Their gradients have one more plane,
+an error for each pixel that is shared out among the splats by weight.
+"""
+
+from collections.abc import Callable
+
+from numba.extending import register_jitable
+
+from splatworks.kernels.cpu.binning import SLOT_MASK
+from splatworks.kernels.cpu.lanes import (
+    LANES,
+    ceil,
+    floor,
+    keep,
+    lane_numbers,
+    lowest_bit,
+    spread,
+    to_ints,
+    true_lanes,
+    without_lowest_bit,
+)
+from splatworks.kernels.cpu.memory import (
+    Bytes,
+    Floats,
+    Ints,
+    Longs,
+    copy4,
+    load,
+    prefetch,
+    scratch,
+    scratch_ints,
+    shifted,
+    store,
+    store_ints,
+    store_totals,
+)
+from splatworks.kernels.cpu.tables import get3
+from splatworks.kernels.cpu.tiling import BLOCK, RECORD, TILE
+from splatworks.kernels.formulas.compositing import alpha_of, blend, blend_backward
+from splatworks.kernels.formulas.gaussian import add_moments, anchor, half_extents, sample, span
+from splatworks.kernels.formulas.primitives import Values
+from splatworks.kernels.formulas.vectors import clamp
+from splatworks.kernels.layout import CHANNELS, ERROR, GROUP, MOMENTS, SCREEN_FIELDS, WEIGHT
+
+PIXELS = TILE * TILE
+BLOCK_PIXELS = BLOCK * BLOCK
+ACROSS = TILE // BLOCK
+FOOTPRINT = 6
+SLACK = 0.01  # pixels; rounding must not drop a block that a splat reaches
+AHEAD = 8  # visits between asking for a record and using it
+
+
+@register_jitable
+def _start_tile(positions: Floats, transmittance: Floats, width: int, height: int) -> None:
+    """Write pixel centres, x then y. Pixels past the picture's edge start covered, so that nothing is drawn there."""
+    for block in range(ACROSS * ACROSS):
+        for part in range(BLOCK_PIXELS // LANES):
+            number = lane_numbers() + part * LANES
+            row = floor(number * (1 / BLOCK))
+            x, y = number - BLOCK * row + (block % ACROSS * BLOCK + 0.5), row + (block // ACROSS * BLOCK + 0.5)
+            i = block * BLOCK_PIXELS + part * LANES
+            store(positions, i, x)
+            store(positions, PIXELS + i, y)
+            store(transmittance, i, keep((x < width) & (y < height), 1.0))
+
+
+@register_jitable
+def _exchange(blocks: Floats, image: Floats, planes: int, tile: int, columns: int, rows: int, into_image: bool) -> None:
+    """Copy planes of one tile between block order and the image."""
+    for plane in range(planes):
+        for y in range(TILE):
+            in_image = (((plane * rows + tile // columns) * TILE + y) * columns + tile % columns) * TILE
+            in_blocks = plane * PIXELS + y // BLOCK * ACROSS * BLOCK_PIXELS + y % BLOCK * BLOCK
+            for x in range(ACROSS):
+                if into_image:
+                    copy4(image, in_image + x * BLOCK, blocks, in_blocks + x * BLOCK_PIXELS)
+                else:
+                    copy4(blocks, in_blocks + x * BLOCK_PIXELS, image, in_image + x * BLOCK)
+
+
+@register_jitable
+def _block_masks(footprints: Floats, x0: int, y0: int, halves: Ints) -> None:
+    """For a table of one group's footprints, the low and then the high 32 bits of their masks."""
+    for part in range(GROUP // LANES):
+        lanes = shifted(footprints, part * LANES)
+        x, y, p = get3(lanes, 0)
+        footprint = (x - x0, y - y0, p, *get3(lanes, 3))
+        half_width, half_height = half_extents(footprint)
+        highest, lowest = footprint[1] - half_height - SLACK, footprint[1] + half_height + SLACK
+        for half in range(2):
+            bits = to_ints(0.0)
+            for row in range(ACROSS // 2):
+                top = spread((half * ACROSS // 2 + row) * BLOCK + 0.5)
+                bottom = top + (BLOCK - 1)
+                left, right = span(footprint, half_width, half_height, top, bottom)
+                first = clamp(ceil((left + (0.5 - BLOCK - SLACK)) * (1 / BLOCK)), 0.0, ACROSS)
+                end = clamp(floor((right + (BLOCK - 0.5 + SLACK)) * (1 / BLOCK)), first, ACROSS)
+                reached = to_ints(keep((highest <= bottom) & (lowest >= top), 1.0))
+                bits = bits | ((reached << to_ints(end)) - (reached << to_ints(first))) << row * ACROSS
+            store_ints(halves, half * GROUP + part * LANES, bits)
+
+
+@register_jitable
+def _open_blocks(transmittance: Floats, min_transmittance: float) -> int:
+    blocks = 0
+    for block in range(ACROSS * ACROSS):
+        lanes = 0
+        for part in range(BLOCK_PIXELS // LANES):
+            lanes |= true_lanes(load(transmittance, block * BLOCK_PIXELS + part * LANES) > min_transmittance)
+        blocks |= (lanes != 0) << block
+    return blocks
+
+
+@register_jitable
+def _anchored(record: Floats, x0: int, y0: int) -> Values:
+    footprint = (
+        spread(record[0]),
+        spread(record[1]),
+        spread(record[2]),
+        spread(record[3]),
+        spread(record[4]),
+        spread(record[5]),
+    )
+    return anchor(footprint, spread(x0), spread(y0))
+
+
+def forward(channels: int) -> Callable[..., None]:
+    def kernel(
+        tile: int,
+        width: int,
+        height: int,
+        min_transmittance: float,
+        tile_starts: Longs,
+        entries: Longs,
+        owners: Ints,
+        records: Floats,
+        features: Floats,
+        feature_stride: int,
+        image: Floats,
+        visit_slots: Ints,
+        visit_masks: Longs,
+        visit_ends: Longs,
+    ) -> None:
+        positions, pixels, color = scratch(2 * PIXELS), scratch((channels + 1) * PIXELS), scratch(channels * LANES)
+        footprints, halves = scratch(FOOTPRINT * GROUP), scratch_ints(2 * GROUP)
+        columns, rows = (width + TILE - 1) // TILE, (height + TILE - 1) // TILE
+        x0, y0 = tile % columns * TILE, tile // columns * TILE
+        transmittance = shifted(pixels, channels * PIXELS)
+        _start_tile(positions, transmittance, width - x0, height - y0)
+        for i in range(channels * PIXELS // LANES):
+            store(pixels, i * LANES, 0.0)
+
+        batch, end = tile_starts[tile], tile_starts[tile + 1]
+        visits, open_blocks = batch, -1
+        while batch < end:
+            if (batch - tile_starts[tile]) % (4 * GROUP) == 0:
+                open_blocks = _open_blocks(transmittance, min_transmittance)
+                if open_blocks == 0:
+                    break
+            for j in range(GROUP):
+                record = shifted(records, owners[entries[min(batch + j, end - 1)] & SLOT_MASK] * RECORD)
+                prefetch(records, owners[entries[min(batch + GROUP + j, end - 1)] & SLOT_MASK] * RECORD)
+                for field in range(FOOTPRINT):
+                    footprints[field * GROUP + j] = record[field]
+            _block_masks(footprints, x0, y0, halves)
+            first_visit = visits
+            for j in range(min(GROUP, end - batch)):
+                mask = (halves[GROUP + j] << 32 | halves[j] & 0xFFFFFFFF) & open_blocks
+                visit_slots[visits], visit_masks[visits] = entries[batch + j] & SLOT_MASK, mask
+                visits += mask != 0
+            batch += GROUP
+
+            for visit in range(first_visit, visits):
+                splat, mask = owners[visit_slots[visit]], visit_masks[visit]
+                anchored = _anchored(shifted(records, splat * RECORD), x0, y0)
+                for c in range(channels):
+                    store(color, c * LANES, features[splat * feature_stride + c])
+                while mask:
+                    for part in range(BLOCK_PIXELS // LANES):
+                        i = lowest_bit(mask) * BLOCK_PIXELS + part * LANES
+                        log2_alpha, _, _ = sample(anchored, load(positions, i), load(positions, PIXELS + i))
+                        ahead = load(transmittance, i)
+                        weight, behind = blend(alpha_of(log2_alpha, ahead, min_transmittance), ahead)
+                        store(transmittance, i, behind)
+                        for c in range(channels):
+                            store(
+                                pixels, c * PIXELS + i, load(pixels, c * PIXELS + i) + weight * load(color, c * LANES)
+                            )
+                    mask = without_lowest_bit(mask)
+        visit_ends[tile] = visits
+        _exchange(pixels, image, channels + 1, tile, columns, rows, True)
+
+    return kernel
+
+
+def backward(channels: int) -> Callable[..., None]:
+    def kernel(
+        tile: int,
+        width: int,
+        height: int,
+        min_transmittance: float,
+        tile_starts: Longs,
+        owners: Ints,
+        records: Floats,
+        features: Floats,
+        feature_stride: int,
+        image: Floats,
+        visit_slots: Ints,
+        visit_masks: Longs,
+        visit_ends: Longs,
+        d_image: Floats,
+        slot_gradients: Floats,
+        touched: Bytes,
+    ) -> None:
+        positions, pixels = scratch(2 * PIXELS), scratch((channels + 1) * PIXELS)
+        d_pixels, color, sums = scratch((channels + 2) * PIXELS), scratch(channels * LANES), scratch(GROUP * LANES)
+        start, end = tile_starts[tile], visit_ends[tile]
+        if start == end:
+            return
+        columns, rows = (width + TILE - 1) // TILE, (height + TILE - 1) // TILE
+        x0, y0 = tile % columns * TILE, tile // columns * TILE
+        _exchange(pixels, image, channels + 1, tile, columns, rows, False)
+        _exchange(d_pixels, d_image, channels + 2, tile, columns, rows, False)
+        # The outputs are not needed again, so two of their planes are reused.
+        remaining, transmittance, error = pixels, shifted(pixels, PIXELS), shifted(d_pixels, (channels + 1) * PIXELS)
+        for vector in range(PIXELS // LANES):
+            total = spread(0.0)
+            for c in range(channels + 1):
+                total += load(pixels, c * PIXELS + vector * LANES) * load(d_pixels, c * PIXELS + vector * LANES)
+            store(remaining, vector * LANES, total)
+        _start_tile(positions, transmittance, width - x0, height - y0)
+
+        for visit in range(start, end):
+            upcoming = visit_slots[min(visit + AHEAD, end - 1)]
+            prefetch(records, owners[upcoming] * RECORD)
+            prefetch(slot_gradients, upcoming * SCREEN_FIELDS)
+            slot, mask = visit_slots[visit], visit_masks[visit]
+            splat = owners[slot]
+            anchored = _anchored(shifted(records, splat * RECORD), x0, y0)
+            for c in range(channels):
+                store(color, c * LANES, features[splat * feature_stride + c])
+            for field in range(SCREEN_FIELDS):
+                store(sums, field * LANES, 0.0)
+            zero = spread(0.0)
+            moments = zero, zero, zero, zero, zero, zero
+            while mask:
+                for part in range(BLOCK_PIXELS // LANES):
+                    i = lowest_bit(mask) * BLOCK_PIXELS + part * LANES
+                    log2_alpha, u, v = sample(anchored, load(positions, i), load(positions, PIXELS + i))
+                    ahead = load(transmittance, i)
+                    alpha = alpha_of(log2_alpha, ahead, min_transmittance)
+                    weight, behind = blend(alpha, ahead)
+                    own = zero
+                    for c in range(channels):
+                        d_pixel = load(d_pixels, c * PIXELS + i)
+                        own += d_pixel * load(color, c * LANES)
+                        store(sums, (CHANNELS + c) * LANES, load(sums, (CHANNELS + c) * LANES) + weight * d_pixel)
+                    d_ln_alpha, rest = blend_backward(log2_alpha, alpha, own * weight, load(remaining, i))
+                    store(remaining, i, rest)
+                    store(transmittance, i, behind)
+                    moments = add_moments(moments, d_ln_alpha, u, v)
+                    store(sums, WEIGHT * LANES, load(sums, WEIGHT * LANES) + weight)
+                    store(sums, ERROR * LANES, load(sums, ERROR * LANES) + weight * load(error, i))
+                mask = without_lowest_bit(mask)
+            for m in range(len(moments)):
+                store(sums, (MOMENTS + m) * LANES, moments[m])
+            store_totals(shifted(slot_gradients, slot * SCREEN_FIELDS), sums)
+            touched[slot] = 1
+
+    return kernel

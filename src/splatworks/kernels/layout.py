@@ -1,0 +1,27 @@
+"""How splats lie in memory for the kernels.
+
+A *table* is a float32 array (groups, fields, GROUP): field f of splat i is at [i // GROUP, f, i % GROUP]. One vector
+load then reads one field of several splats, while all of a group's fields stay next to each other.
+"""
+
+GROUP = 16
+
+# A table of parameters, or of their gradients. Channel c of SH coefficient k is field SH + 3 k + c.
+MEANS, WXYZ, LOG_SCALES, OPACITY_LOGIT, SH = 0, 3, 7, 10, 11
+
+# A table of what blending hands back for each splat: six moments (see formulas.gaussian), the summed blend weight,
+# the weighted sum of a per-pixel error, and the gradients of up to eight channels.
+MOMENTS, WEIGHT, ERROR, CHANNELS, SCREEN_FIELDS = 0, 6, 7, 8, 16
+MAX_CHANNELS = SCREEN_FIELDS - CHANNELS
+
+# A table of optimiser state. Adam's moments cover the fields up to and including the base colour. The sums run over
+# the steps in which a splat was seen, since they were last cleared.
+ADAM_FIELDS = SH + 3
+MOMENTUM, VARIANCE = 0, ADAM_FIELDS
+VARIANCE_WEIGHT, SEEN, WEIGHT_SUM, ERROR_SUM, PULL_SUM, STATE_FIELDS = range(2 * ADAM_FIELDS, 2 * ADAM_FIELDS + 6)
+
+# A camera and its drawing options, as one float32 vector. The pose is three rows of (rotation | translation).
+POSE, FX, FY, CX, CY, WIDTH, HEIGHT, NEAR, DILATION, BLUR, CAMERA_FIELDS = 0, *range(12, 22)
+
+# The loss's sums. The last twelve are the gradient of the (3, 4) colour matrix.
+ABSOLUTE_ERROR, SQUARED_ERROR, SIMILARITY, COUNTED, COLOR_GRADIENT, LOSS_FIELDS = 0, 1, 2, 3, 4, 16

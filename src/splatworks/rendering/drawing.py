@@ -1,0 +1,33 @@
+"""The constants and options that decide how splats are drawn."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splatworks.geometry.camera import Camera
+
+FILTER_VARIANCE = 0.3  # square pixels, as in the original 3DGS and the viewers that follow it
+MIN_TRANSMITTANCE = 1e-4  # a pixel takes no more splats once it lets less light through
+MAX_SIDE = 32768  # pixels
+
+
+def spread_for(antialiased: bool, downscale: float = 1.0) -> tuple[float, float]:
+    """(dilation, blur) in square pixels, so that a picture `downscale` times smaller looks like the shrunk full one."""
+    if antialiased:
+        return 0.0, FILTER_VARIANCE
+    # Shrinking averages over a pixel, a box of variance 1/12, which keeps each splat's total weight.
+    return FILTER_VARIANCE / downscale**2, (1 - 1 / downscale**2) / 8
+
+
+def camera_vector(camera: Camera, near: float, spread: tuple[float, float]) -> Tensor:
+    """A camera as the kernels take it (see `kernels.layout`)."""
+    if max(camera.width, camera.height) > MAX_SIDE:
+        raise ValueError(f"pictures are limited to {MAX_SIDE} pixels a side; got {camera.width} x {camera.height}")
+    lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, near, *spread
+    return torch.from_numpy(np.concatenate([camera.cam_from_world[:3].ravel(), lens], dtype=np.float32))
+
+
+def near_plane(points: np.ndarray, camera: Camera) -> float:
+    """A near plane that suits a scene of any size: a hundredth of the typical distance to its points, (N, 3)."""
+    sample = points[:: max(1, len(points) // 1000)]
+    return 0.01 * float(np.median(np.linalg.norm(sample - camera.center, axis=1))) if len(sample) else 0.01
