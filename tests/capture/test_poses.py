@@ -105,6 +105,16 @@ def test_an_interrupted_run_ends_like_an_unbroken_one(solved, tmp_path):
     assert np.array_equal(again.points.xyz, capture.points.xyz)
 
 
+def test_photos_are_placed_one_at_a_time_if_the_global_mapper_finds_nothing(solved, tmp_path):
+    work = shutil.copytree(solved[1], tmp_path / "run") / "work/poses"
+    (work / "result.npz").unlink()
+    for file in (work / "global").iterdir():
+        file.write_bytes(bytes(8))  # a count of zero
+    capture = find_poses(solved[0], tmp_path / "run", seed=1)
+    assert (work / "incremental").exists()
+    assert errors(capture, [CAMERAS[NAMES.index(name)] for name in sorted(NAMES)])[0] < 0.04
+
+
 def test_a_finished_run_starts_no_child(solved, monkeypatch):
     source, run, capture = solved
     monkeypatch.setattr("splatworks.capture.poses.run_child", None)

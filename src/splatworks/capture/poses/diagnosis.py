@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from splatworks.capture.poses.pairs import MIN_INLIERS, Pair, groups
+from splatworks.capture.poses.pairs import FIRM, MIN_INLIERS, Pair, groups
 from splatworks.errors import SplatworksError
 
 _BARE = 100  # features, below which a photo counts as having no texture
@@ -21,7 +21,7 @@ def no_parallax(source: Path) -> SplatworksError:
 
 def too_few_placed(source: Path, placed: int, features: Sequence[int], inliers: dict[Pair, int]) -> SplatworksError:
     """The error for a low registration, given each photo's number of features and each pair's verified matches."""
-    count, sizes = len(features), np.bincount(linked_groups(len(features), inliers))
+    count, sizes = len(features), np.bincount(linked_groups(len(features), inliers, FIRM))
     if np.median(features) < _BARE:
         cause = (
             f"too little texture (a typical picture has {np.median(features):.0f} features). "
@@ -29,7 +29,7 @@ def too_few_placed(source: Path, placed: int, features: Sequence[int], inliers: 
         )
     elif sizes.max() < max(3, count / 2):
         cause = (
-            f"too little overlap (at most {sizes.max()} of them can be chained by what they show). "
+            f"too little overlap (at most {sizes.max()} of them are firmly linked by what they show). "
             "Take smaller steps, so that neighbours share two thirds of their view, and keep to one scene."
         )
     else:
@@ -40,9 +40,9 @@ def too_few_placed(source: Path, placed: int, features: Sequence[int], inliers: 
     return SplatworksError(f"Only {placed} of the {count} pictures of {source} could be placed: {cause}")
 
 
-def linked_groups(count: int, inliers: dict[Pair, int]) -> np.ndarray:
-    """A label (count,) shared by the photos that verified matches join."""
-    return groups(count, (pair for pair, number in inliers.items() if number >= MIN_INLIERS))
+def linked_groups(count: int, inliers: dict[Pair, int], least: int = MIN_INLIERS) -> np.ndarray:
+    """A label (count,) shared by the photos joined by pairs with at least that many verified matches."""
+    return groups(count, (pair for pair, number in inliers.items() if number >= least))
 
 
 def why_not_placed(placed: Sequence[int], features: Sequence[int], inliers: dict[Pair, int]) -> dict[int, str]:

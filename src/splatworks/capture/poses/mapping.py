@@ -61,6 +61,8 @@ def _global(database: Path, scratch: Path, seed: int) -> Iterable[Reconstruction
     pycolmap.set_random_seed(seed)
     pycolmap.calibrate_view_graph(calibrated, pycolmap.ViewGraphCalibrationOptions(random_seed=seed))
     options = pycolmap.GlobalPipelineOptions(num_threads=1, random_seed=seed)
+    # Symmetric subjects give many weak false links, which must not outvote the strong true ones.
+    options.mapper.rotation_averaging.reweighting = pycolmap.RotationAveragingReweighting.INLIER_MATCH_COUNT
     options.mapper.track_required_tracks_per_view = 200  # enough to place cameras; the last adjustment uses all
     options.mapper.bundle_adjustment.ceres.solver_options.num_threads = 1
     return pycolmap.global_mapping(calibrated, scratch, scratch, options).values()
@@ -77,29 +79,45 @@ def _incremental(database: Path, scratch: Path, seed: int, start: Path | None = 
 
 
 def _with_finer_lenses(model: Reconstruction) -> Reconstruction:
-    """Free the principal point and a second radial term of much-used lenses, if that clearly fits better."""
-    lens_of = [model.image(i).camera_id for i in model.reg_image_ids()]
-    busy = {k for k in set(lens_of) if lens_of.count(k) >= _MANY_PHOTOS}
-    if not busy:
+    """Adjust once more, freeing the principal point and a second radial term where that clearly fits better."""
+    photos_of: dict[int, list[pycolmap.Image]] = {}
+    for i in sorted(model.reg_image_ids()):
+        photos_of.setdefault(model.image(i).camera_id, []).append(model.image(i))
+    known = {k for k, photos in photos_of.items() if len(photos) >= _MANY_PHOTOS and _fill_the_frame(photos)}
+    if not photos_of:
+        return model
+    plain_error = _adjust(model, set(photos_of), free_center=False)
+    if not known:
         return model
     finer = Reconstruction(model)
-    config = pycolmap.BundleAdjustmentConfig()
-    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
-    for i in finer.reg_image_ids():
-        config.add_image(i)
-    for k in set(lens_of) - busy:
-        config.set_constant_cam_intrinsics(k)
-    for k in busy:
+    for k in known:
         camera = finer.camera(k)
         camera.model, camera.params = pycolmap.CameraModelId.RADIAL, [*camera.params, 0.0]
-    options = pycolmap.BundleAdjustmentOptions(refine_principal_point=True, print_summary=False)
-    options.ceres.loss_function_type = pycolmap.LossFunctionType.HUBER
-    options.ceres.solver_options.mergedict({"num_threads": 1, "max_num_iterations": 25, "function_tolerance": 1e-5})
-    pycolmap.create_default_bundle_adjuster(options, config, finer).solve()
-
-    for candidate in model, finer:
-        candidate.update_point_3d_errors()
+    finer_error = _adjust(finer, known, free_center=True)
     # Some motions leave the principal point undetermined, and then it wanders off for a negligible gain.
-    drift = max(np.abs(finer.camera(k).params[1:3] / model.camera(k).params[1:3] - 1).max() for k in busy)
-    better = finer.compute_mean_reprojection_error() < 0.99 * model.compute_mean_reprojection_error()
-    return finer if better and drift < 0.08 else model
+    drift = max(np.abs(finer.camera(k).params[1:3] / model.camera(k).params[1:3] - 1).max() for k in known)
+    return finer if finer_error < 0.99 * plain_error and drift < 0.08 else model
+
+
+def _fill_the_frame(photos: list[pycolmap.Image]) -> bool:
+    """Whether points were sighted near the corners. If not, a finer lens would be wild guesswork there."""
+    xy = np.array([point.xy for photo in photos[:: len(photos) // 20] for point in photo.get_observation_points2D()])
+    center = photos[0].camera.params[1:3]
+    return bool(np.percentile(np.linalg.norm(xy - center, axis=1), 99) > 0.75 * np.linalg.norm(center))
+
+
+def _adjust(model: Reconstruction, lenses: set[int], *, free_center: bool) -> float:
+    """Refine all poses and points and the given lenses, and return the mean error in pixels."""
+    config = pycolmap.BundleAdjustmentConfig()
+    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+    for i in sorted(model.reg_image_ids()):
+        config.add_image(i)
+    for k in set(model.cameras) - lenses:
+        config.set_constant_cam_intrinsics(k)
+    options = pycolmap.BundleAdjustmentOptions(refine_principal_point=free_center, print_summary=False)
+    # Mismatches on repeated patterns miss by only a pixel or two, which the mappers' own losses still heed.
+    options.ceres.mergedict({"loss_function_type": pycolmap.LossFunctionType.CAUCHY, "loss_function_scale": 0.5})
+    options.ceres.solver_options.mergedict({"num_threads": 1, "max_num_iterations": 25, "function_tolerance": 1e-5})
+    pycolmap.create_default_bundle_adjuster(options, config, model).solve()
+    model.update_point_3d_errors()
+    return model.compute_mean_reprojection_error()

@@ -7,7 +7,7 @@ import numpy as np
 Pair = tuple[int, int]  # photo indices, the smaller first
 
 MIN_INLIERS = 15  # fewer matches than this happen by chance
-_FIRM = 50  # matches that make a link to rely on
+FIRM = 50  # matches that make a link to rely on
 _WORDS = 48
 _ALL_PAIRS_UP_TO = 20
 
@@ -55,14 +55,14 @@ def further_pairs(alike: np.ndarray, inliers: dict[Pair, int], *, close_loops: b
     """New pairs for weakly linked photos and separate groups, given the verified matches of all pairs tried."""
     count = len(alike)
     tried = _neighbours(count, inliers)
-    firm = _neighbours(count, (pair for pair, number in inliers.items() if number >= _FIRM))
+    firm = _neighbours(count, (pair for pair, number in inliers.items() if number >= FIRM))
     pairs: set[Pair] = set()
     for i in range(count):
         if len(firm[i]) <= 4:
             pairs |= _most_alike(alike, i, 8, tried[i])
         if close_loops:  # in dense footage the likest are all close in time, and the way back home is missed
             pairs |= _most_alike(alike, i, 1, tried[i].union(*(firm[j] for j in firm[i])))
-    group = groups(count, (pair for pair, number in inliers.items() if number >= _FIRM))
+    group = groups(count, (pair for pair, number in inliers.items() if number >= FIRM))
     for label in set(group) - {np.bincount(group).argmax()}:
         inside = set(np.flatnonzero(group == label).tolist())
         bridges = {pair for i in inside for pair in _most_alike(alike, i, 3, tried[i] | inside)}
