@@ -42,6 +42,8 @@ def stereo_points(
 ) -> Points:
     """At most MAX_POINTS evenly spread points, perhaps none. `picture_of(i)` may be of any size."""
     layout = Layout(cameras)
+    if depth_range and not 0 < depth_range[0] < depth_range[1] < np.inf:
+        depth_range = None
     guess = 2 / (1 / depth_range[0] + 1 / depth_range[1]) if depth_range else layout.guess_depth()
     if not guess > 0:
         return Points(_NOTHING.xyz, _NOTHING.rgb)
