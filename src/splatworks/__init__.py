@@ -1,3 +1,49 @@
-"""Real captures to 3D Gaussian splats."""
+"""Real captures to 3D Gaussian splats.
+
+Names are imported on first use, because importing torch takes longer than `splatworks --help` may.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from splatworks.errors import SplatworksError as SplatworksError
+    from splatworks.formats.splat_ply import read_ply as read_ply
+    from splatworks.formats.splat_ply import write_ply as write_ply
+    from splatworks.geometry.camera import Camera as Camera
+    from splatworks.geometry.splats import Splats as Splats
+    from splatworks.jobs.evaluate import evaluate as evaluate
+    from splatworks.jobs.info import info as info
+    from splatworks.jobs.reconstruct import demo as demo
+    from splatworks.jobs.reconstruct import reconstruct as reconstruct
+    from splatworks.jobs.render import render as render
+    from splatworks.rendering.rasterize import Rendering as Rendering
+    from splatworks.rendering.rasterize import rasterize as rasterize
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "Camera": "geometry.camera",
+    "Rendering": "rendering.rasterize",
+    "Splats": "geometry.splats",
+    "SplatworksError": "errors",
+    "demo": "jobs.reconstruct",
+    "evaluate": "jobs.evaluate",
+    "info": "jobs.info",
+    "rasterize": "rendering.rasterize",
+    "read_ply": "formats.splat_ply",
+    "reconstruct": "jobs.reconstruct",
+    "render": "jobs.render",
+    "write_ply": "formats.splat_ply",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -91,6 +91,17 @@ class Frame:
         return np.ascontiguousarray(pixels)
 
 
+def describe(video: Path) -> dict[str, int | float]:
+    """The size as shown, the number of frames that decode, and the seconds from the first to the last."""
+    frames = read_frames(video, "Reading the video")
+    first = last = next(frames)
+    for last in frames:  # noqa: B007
+        pass
+    height, width = first.luma().shape
+    seconds = float(last.time - first.time) if first.time is not None and last.time is not None else 0.0
+    return {"width": width, "height": height, "frames": last.index + 1, "seconds": seconds}
+
+
 def read_frames(video: Path, description: str | None = None) -> Iterator[Frame]:
     """Decode the main video track frame by frame, skipping damaged parts. A `description` turns progress on."""
     import av

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -62,9 +63,14 @@ def prepare(*, training: bool) -> None:
     """Compile or load, in one go, what the training loop needs or else what `rasterize` needs."""
     shared = ["project.forward", "binning.plan", "binning.fill", "binning.sort", "binning.collect", "tables.copy"]
     if training:
-        kernels.prepare(["project.backward-1", "loss.photometric", "blend.backward-3", "blend.forward-3", *shared])
+        kernels.prepare(["project.backward-1", "loss.photometric", "blend.backward-3", "blend.forward-3", "tables.take", *shared])
     else:
         kernels.prepare(["project.backward-0", "blend.forward-4", "blend.backward-4", *shared])
+
+
+def padded_size(height: int, width: int) -> tuple[int, int]:
+    """The (H, W) of the planes that hold an image of this size."""
+    return height + -height % TILE, width + -width % TILE
 
 
 def _chunks(groups: int) -> tuple[int, int]:
@@ -73,16 +79,18 @@ def _chunks(groups: int) -> tuple[int, int]:
     return -(-groups // size), size
 
 
+def _new_table(count: int, fields: int) -> Tensor:
+    table = torch.empty(-(-count // GROUP), fields, GROUP, dtype=torch.float32, device="cpu")
+    table[-1:] = 0
+    return table
+
+
 def pack(*columns: Tensor) -> Tensor:
     """A table from float32 tensors of shapes (N, ...), whose values become its fields in order."""
-    count, widths = len(columns[0]), [math.prod(column.shape[1:]) for column in columns]
-    table = torch.empty(-(-count // GROUP), sum(widths), GROUP, dtype=torch.float32, device="cpu")
-    table[-1:] = 0
+    widths = [math.prod(column.shape[1:]) for column in columns]
+    table = _new_table(len(columns[0]), sum(widths))
     for i, column in enumerate(columns):
-        rows = column.detach().contiguous()
-        kernels.launch(
-            "tables.copy", *_chunks(len(table)), count, rows, widths[i], table, sum(widths), sum(widths[:i]), 1
-        )
+        overwrite(table, sum(widths[:i]), column)
     return table
 
 
@@ -92,6 +100,20 @@ def unpack(table: Tensor, count: int, first_field: int, *shape: int) -> Tensor:
     assert count <= len(table) * GROUP and first_field + width <= table.shape[1]
     kernels.launch("tables.copy", *_chunks(len(table)), count, rows, width, table, table.shape[1], first_field, 0)
     return rows
+
+
+def overwrite(table: Tensor, first_field: int, values: Tensor) -> None:
+    """Set consecutive fields of a table's first N splats to `values`, (N, ...)."""
+    rows, width = values.detach().contiguous(), math.prod(values.shape[1:])
+    assert len(rows) <= len(table) * GROUP and first_field + width <= table.shape[1]
+    kernels.launch("tables.copy", *_chunks(len(table)), len(rows), rows, width, table, table.shape[1], first_field, 1)
+
+
+def take(table: Tensor, indices: Tensor) -> Tensor:
+    """A new table of the splats at these int64 indices, which must be in range."""
+    taken = _new_table(len(indices), table.shape[1])
+    kernels.launch("tables.take", *_chunks(len(taken)), len(indices), indices, table, taken, table.shape[1])
+    return taken
 
 
 def project(table: Tensor, count: int, sh_bases: int, camera: Tensor, buffers: Buffers) -> Projection:
@@ -193,19 +215,20 @@ def project_backward_and_step(projection: Projection, screen: Tensor, state: Ten
 
 def photometric_loss(
     image: Tensor,
-    target: tuple[Tensor, Tensor | None, Tensor | None],
+    rgb: np.ndarray,
+    alpha: np.ndarray | None,
+    mask: np.ndarray | None,
     color: Tensor,
     weights: tuple[float, float],
     buffers: Buffers,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[np.ndarray, Tensor]:
     """The loss's sums (see `layout`), and the gradient of weights[0] sum |x - y| - weights[1] sum SSIM.
 
-    `image` is blended RGB, `target` is uint8 (premultiplied RGB, alpha, mask), and `color` is 15 numbers: a (3, 4)
+    `image` is blended RGB, `rgb`, `alpha` and `mask` are a picture's uint8 planes, and `color` is 15 numbers: a (3, 4)
     affine matrix for the rendered colour, then the background.
     """
-    rgb, alpha, mask = target
     _, height, width = rgb.shape
-    assert image.shape == (4, -(-height // TILE) * TILE, -(-width // TILE) * TILE)
+    assert image.shape == (4, *padded_size(height, width))
     assert all(plane is None or plane.shape == (height, width) for plane in (alpha, mask))
     items = -(-image.shape[1] // LOSS_HEIGHT) * -(-image.shape[2] // LOSS_WIDTH)
     d_image, totals = buffers.get("d_image", 5, *image.shape[1:]), buffers.get("loss_totals", items, LOSS_FIELDS)
@@ -213,4 +236,4 @@ def photometric_loss(
         "loss.photometric", items, width, height, image, rgb, alpha, alpha is not None, mask, mask is not None,
         color, *weights, d_image, totals,
     )  # fmt: skip
-    return totals.sum(0, dtype=torch.float64), d_image
+    return totals.numpy().sum(0, dtype=np.float64), d_image

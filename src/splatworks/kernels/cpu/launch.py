@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 import torch
 
 from splatworks.errors import SplatworksError
@@ -84,7 +85,7 @@ def prepare(names: Iterable[str]) -> None:
 
 
 def launch(name: str, items: int, *args: Any) -> None:
-    """Run a kernel once for each of `items` work items. A pointer takes a contiguous CPU tensor, or None."""
+    """Run a kernel once for each of `items` work items. A pointer takes a contiguous tensor or byte array, or None."""
     if name not in _loaded:
         prepare([name])
     kernel = _loaded[name]
@@ -92,6 +93,9 @@ def launch(name: str, items: int, *args: Any) -> None:
     for dtype, arg in zip(kernel.dtypes, args, strict=True):
         if dtype is None or arg is None:
             values.append(arg or 0)
+        elif isinstance(arg, np.ndarray):
+            assert dtype is torch.uint8 and arg.dtype == np.uint8 and arg.flags.c_contiguous, name
+            values.append(arg.ctypes.data)
         else:
             assert arg.dtype is dtype and arg.is_cpu and arg.is_contiguous(), name
             values.append(arg.data_ptr())

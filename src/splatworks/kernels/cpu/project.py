@@ -160,9 +160,7 @@ def _color_backward(lanes: Floats, line: Vec3, bases: int, basis: Floats, d_clam
 
 
 @register_jitable
-def _write_gradients(
-    lanes: Floats, out: Floats, rates: Floats, seen: Value, gradients: Floats, basis: Floats, bases: int
-) -> None:
+def _write_gradients(out: Floats, seen: Value, gradients: Floats, basis: Floats, bases: int) -> None:
     for field in range(at.ADAM_FIELDS):
         put(out, field, keep(seen, get(gradients, field)))
     for k in range(1, bases):
@@ -174,7 +172,7 @@ def _write_gradients(
 def _adam_step(
     lanes: Floats, state: Floats, rates: Floats, seen: Value, gradients: Floats, basis: Floats, bases: int
 ) -> None:
-    """`rates` has one learning rate for each of Adam's fields, and then one for the higher harmonics."""
+    """`rates` is a table: a learning rate for each of Adam's fields, and then one for the higher harmonics."""
     variance_weight = next_variance_weight(get(state, at.VARIANCE_WEIGHT))
     put(state, at.VARIANCE_WEIGHT, where(seen, variance_weight, get(state, at.VARIANCE_WEIGHT)))
     for field in range(at.ADAM_FIELDS):
@@ -184,10 +182,10 @@ def _adam_step(
         size = step_size(variance, variance_weight)
         put(state, at.MOMENTUM + field, where(seen, momentum, old_momentum))
         put(state, at.VARIANCE + field, where(seen, variance, old_variance))
-        put(lanes, field, get(lanes, field) - keep(seen, rates[field] * size * momentum))
+        put(lanes, field, get(lanes, field) - keep(seen, get(rates, field) * size * momentum))
         put(gradients, field, size * gradient)
     # The higher harmonics borrow the base colour's variance and keep no momentum, which halves the memory traffic.
-    step = scale(rates[at.ADAM_FIELDS] * spread(1 / K0), get3(gradients, at.SH))
+    step = scale(get(rates, at.ADAM_FIELDS) * (1 / K0), get3(gradients, at.SH))
     for k in range(1, bases):
         for c in range(3):
             put(lanes, at.SH + 3 * k + c, get(lanes, at.SH + 3 * k + c) - keep(seen, step[c] * get(basis, k)))
@@ -204,7 +202,6 @@ def _add_statistics(state: Floats, seen: Value, screen: Floats, d_center: Vec2) 
 
 def backward(with_adam: int) -> Callable[..., None]:
     """With Adam, `out` is the optimiser's state and the table is updated in place; without, it takes the gradients."""
-    finish = _adam_step if with_adam else _write_gradients
 
     def kernel(
         chunk: int,
@@ -221,12 +218,15 @@ def backward(with_adam: int) -> Callable[..., None]:
         pose_gradients: Floats,
     ) -> None:
         basis, gradients = scratch(2 * SH_BASES * GROUP), scratch(at.ADAM_FIELDS * GROUP)
-        d_pose = scratch(GROUP * LANES)
+        d_pose, lane_rates = scratch(GROUP * LANES), scratch((at.ADAM_FIELDS + 1) * GROUP)
         pose, pinhole, widening = _read_camera(camera)
         for i in range(GROUP):
             store(d_pose, i * LANES, 0.0)
         for k in range(SH_BASES):
             put(basis, SH_BASES + k, 0.0)
+        if with_adam:
+            for field in range(at.ADAM_FIELDS + 1):
+                put(lane_rates, field, rates[field])
         for group in range(chunk * chunk_groups, min((chunk + 1) * chunk_groups, groups)):
             for part in range(GROUP // LANES):
                 screen = shifted(screen_table, group * at.SCREEN_FIELDS * GROUP + part * LANES)
@@ -239,9 +239,8 @@ def backward(with_adam: int) -> Callable[..., None]:
                 d_splat, d_rotation, d_translation, d_center = gaussian.project_backward(
                     splat, pose, pinhole, widening, moments, get(screen, at.CHANNELS + 3)
                 )
-                d_rgb, d_line = _color_backward(
-                    lanes, sight_line(splat[0], pose), bases, basis, get3(screen, at.CHANNELS)
-                )
+                line = sight_line(splat[0], pose)
+                d_rgb, d_line = _color_backward(lanes, line, bases, basis, get3(screen, at.CHANNELS))
                 line_rotation, line_translation = sight_line_backward(pose, d_line)
                 d_rotation, d_translation = (
                     add_matrices(d_rotation, line_rotation),
@@ -260,9 +259,13 @@ def backward(with_adam: int) -> Callable[..., None]:
                 put(gradients, at.OPACITY_LOGIT, d_splat[3])
                 put3(gradients, at.SH, scale(K0, d_rgb))
                 target = shifted(out, group * out_fields * GROUP + part * LANES)
-                finish(lanes, target, rates, seen, gradients, basis, bases)
                 if with_adam:
+                    # Positions move by an angle as the camera sees them, so near and far splats settle equally fast.
+                    put3(lane_rates, at.MEANS, scale(sqrt(dot(line, line)), _spread3(rates, at.MEANS, 1)))
+                    _adam_step(lanes, target, lane_rates, seen, gradients, basis, bases)
                     _add_statistics(target, seen, screen, d_center)
+                else:
+                    _write_gradients(target, seen, gradients, basis, bases)
         store_totals(shifted(pose_gradients, chunk * GROUP), d_pose)
 
     return kernel

@@ -2,7 +2,7 @@
 
 from numba.extending import register_jitable
 
-from splatworks.kernels.cpu.memory import Floats, load, shifted, store
+from splatworks.kernels.cpu.memory import Floats, Longs, load, shifted, store
 from splatworks.kernels.formulas.primitives import Value, Vec3
 from splatworks.kernels.layout import GROUP
 
@@ -51,3 +51,13 @@ def copy(
         else:
             for i in range(width):
                 row[i] = column[i * GROUP]
+
+
+def take(chunk: int, chunk_groups: int, count: int, indices: Longs, source: Floats, target: Floats, fields: int) -> None:
+    """Make splat i of `target` a copy of splat `indices[i]` of `source`."""
+    for splat in range(chunk * chunk_groups * GROUP, min((chunk + 1) * chunk_groups * GROUP, count)):
+        index = indices[splat]
+        origin = shifted(source, index // GROUP * fields * GROUP + index % GROUP)
+        column = shifted(target, splat // GROUP * fields * GROUP + splat % GROUP)
+        for field in range(fields):
+            column[field * GROUP] = origin[field * GROUP]

@@ -1,0 +1,70 @@
+"""The commands and their options. An option that is not given is not passed on, so defaults live in the functions."""
+
+import argparse
+
+from splatworks import __version__
+
+_SCENE = "a scene file or a run folder"
+_HOLDOUT = "8 for every 8th photo, or names with commas between"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="splatworks", description="Turn photos and videos into 3D Gaussian splats.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"splatworks {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
+        )
+
+    demo = command("demo", "Reconstruct a small capture that ships with Splatworks.")
+    demo.add_argument("-o", "--output", metavar="RUN", help="the run folder (default: splatworks-demo)")
+    _add_training_options(demo)
+
+    reconstruct = command("reconstruct", "Turn photos, a video or a posed data set into a scene.")
+    reconstruct.add_argument("capture", metavar="INPUT", help="a folder of photos, a video or a posed data set")
+    reconstruct.add_argument("-o", "--output", metavar="RUN", required=True, help="the run folder")
+    _add_training_options(reconstruct)
+
+    render = command("render", "Draw a scene from given cameras, or as a fly-through.")
+    render.add_argument("scene", metavar="SCENE", help=_SCENE)
+    render.add_argument("-o", "--output", required=True, help="a folder for pictures, or a video such as tour.mp4")
+    render.add_argument("--cameras", metavar="CAPTURE", help="a posed data set (default: the run's own cameras)")
+    render.add_argument("--background", choices=("white", "black"), help="(default: white)")
+    render.add_argument("--seconds", type=float, help="the length of a video (default: 6)")
+    render.add_argument("--overwrite", action="store_true", help="replace existing files")
+
+    evaluate = command("evaluate", "Score a scene against photos by PSNR and SSIM.")
+    evaluate.add_argument("scene", metavar="SCENE", help=_SCENE)
+    evaluate.add_argument("capture", metavar="CAPTURE", help="a posed data set, or the run's own photos or video")
+    evaluate.add_argument("--holdout", help=f"score only these: {_HOLDOUT} (default: the test split, or else all)")
+
+    info = command("info", "Describe a scene, a run folder, a capture or a video.")
+    info.add_argument("path", metavar="FILE")
+
+    for each in demo, reconstruct, render, evaluate:
+        each.add_argument("--device", choices=("auto", "cpu", "cuda"), help="(default: auto)")
+    for each in commands.choices.values():
+        each.add_argument("--json", action="store_true", help="print the result as JSON")
+        each.add_argument("-q", "--quiet", action="store_true", help="print no progress")
+    return parser
+
+
+def _add_training_options(parser: argparse.ArgumentParser) -> None:
+    add, switch = parser.add_argument, argparse.BooleanOptionalAction
+    add("--quality", choices=("draft", "standard", "best"), help="picks size, steps and splats (default: standard)")
+    add("--model", choices=("gaussians",), help="(default: gaussians)")
+    add("--holdout", help=f"keep photos out of training and score them: {_HOLDOUT}")
+    add("--steps", type=int, metavar="N", help="training steps")
+    add("--max-splats", type=int, metavar="N", help="the most splats that the scene may have")
+    add("--downscale", type=int, metavar="N", help="train on pictures N times smaller")
+    add("--sh-degree", type=int, metavar="N", help="detail of view-dependent colour, 0 to 3 (default: 3)")
+    add("--exposure", action=switch, help="fit exposure and colour to each photo (default: on)")
+    add("--refine-poses", action=switch, help="adjust the poses in training (default: off)")
+    add("--antialiased", action="store_true", help="train for viewers that have the anti-aliasing filter")
+    add("--seed", type=int, metavar="N", help="(default: 0)")
+    add("--resume", action="store_true", help="continue an interrupted run")
+    add("--overwrite", action="store_true", help="replace an earlier run's results")

@@ -1,0 +1,235 @@
+"""The stages of `reconstruct`, in order."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from splatworks.capture.colmap import write_colmap
+from splatworks.capture.datasets import open_dataset, split
+from splatworks.capture.lenses import prepare_lenses, views_of
+from splatworks.capture.start_points import start_points
+from splatworks.capture.start_points.gaps import gap_points
+from splatworks.capture.types import Capture, Photo, Points, View
+from splatworks.errors import SplatworksError, file_errors
+from splatworks.formats.splat_ply import write_ply
+from splatworks.jobs.reconstruct import presets
+from splatworks.jobs.reconstruct.reporting import score_and_report
+from splatworks.kernels.cpu import backend
+from splatworks.progress import log
+from splatworks.runs.folder import RunFolder, Stopwatch, choose_device
+from splatworks.training import checkpoint
+from splatworks.training.gaussians import Gaussians
+from splatworks.training.loop import Trainer
+from splatworks.training.picture_cache import PictureCache
+from splatworks.training.recipe import Recipe
+from splatworks.training.seeding import seed_splats
+
+_LIMITS = {"steps": (1, 10**7), "max_splats": (16, 5 * 10**7), "downscale": (1, 1024), "sh_degree": (0, 3)}
+_FAR = 100  # scene sizes from zero, past which float32 would blur fine detail
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """A finished run. `report` is what report.json holds; `psnr` and `ssim` are None if nothing was held out."""
+
+    folder: Path
+    scene: Path
+    splats: int
+    psnr: float | None
+    ssim: float | None
+    report: dict[str, Any]
+
+
+@file_errors()
+def reconstruct(
+    capture: str | Path,
+    output: str | Path,
+    *,
+    model: str = "gaussians",
+    quality: str = "standard",
+    device: str = "auto",
+    seed: int = 0,
+    steps: int | None = None,
+    max_splats: int | None = None,
+    downscale: int | None = None,
+    sh_degree: int = 3,
+    holdout: int | str | Sequence[str] | None = None,
+    exposure: bool = True,
+    refine_poses: bool = False,
+    antialiased: bool = False,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Reconstruction:
+    """Train a splat scene from a folder of photos, a video or a posed data set, and write it to a run folder.
+
+    Args:
+        quality: "draft", "standard" or "best". It picks `steps`, `max_splats` and `downscale` unless they are given.
+        downscale: train on pictures this many times smaller.
+        holdout: photos to keep out of training and to score: N for every Nth, or names. By default the data set's
+            own test split.
+        exposure: fit exposure and colour to each training photo, averaging to no change.
+        refine_poses: adjust the training photos' poses, within the frame that they were given in.
+        antialiased: train for renderers with the anti-aliasing filter, which most viewers lack.
+        resume: continue an interrupted run with the same arguments.
+        overwrite: replace an earlier run's results.
+    """
+    source, run, clock = Path(capture), RunFolder(Path(output)), Stopwatch()
+    _check(model, quality, steps=steps, max_splats=max_splats, downscale=downscale, sh_degree=sh_degree)
+    device = choose_device(device)
+    run.check(resume=resume, overwrite=overwrite)
+
+    with clock.stage("poses"):
+        posed = open_dataset(source) or _find_poses(source, run, seed, overwrite)
+    with clock.stage("kernels"):
+        backend.prepare(training=True)
+    with clock.stage("pictures"):
+        train, held_out = split(posed, holdout)
+        prepare_lenses(posed.photos)
+        views, preset = _views(train, source), presets.PRESETS[quality]
+        downscale = downscale or presets.working_downscale(preset, [view.camera for view in views])
+        run.work.mkdir(parents=True, exist_ok=True)
+    with closing(PictureCache(downscale, run.work)) as pictures:
+        with clock.stage("pictures"):
+            # Held-out photos are decoded too, so that a damaged one is found before training instead of after it.
+            left_out = posed.left_out | pictures.preload([*views, *(views_of(photo)[0] for photo in held_out)])
+            train, held_out = ([p for p in photos if p.name not in left_out] for photos in (train, held_out))
+            views = _views(train, source)
+            _tell_left_out(left_out)
+
+        usual_steps, usual_splats = presets.steps_and_splats(preset, [view.camera for view in views], downscale)
+        recipe = Recipe(
+            steps or usual_steps, max_splats or usual_splats, downscale, sh_degree, exposure, refine_poses, antialiased, seed
+        )  # fmt: skip
+        settings = {"model": model, "quality": quality, "device": device, **asdict(recipe)}
+        settings["training_photos"] = _fingerprint(train)
+        if resume and not run.start.exists() and run.report.exists():
+            _check_same(run, run.read_report()["settings"], settings)
+            log.info("%s is finished already.", run.path)
+            return _result(run)
+        working = views[0].camera.downscaled(downscale)
+        log.info(
+            "Training on %d photos (%d held out) at %d x %d: %d steps, up to %d splats, on the %s.",
+            len(train), len(held_out), working.width, working.height, recipe.steps, recipe.max_splats, device.upper(),
+        )  # fmt: skip
+
+        with clock.stage("start_points"):
+            points = _start(run, posed, views, pictures, settings, resume)
+        with clock.stage("training"):
+            gaussians, trainer = _set_up(points, views, pictures, recipe)
+            if resume and run.checkpoint.exists():
+                trainer.restore(checkpoint.load(run.checkpoint))
+                log.info("Continuing from step %d.", trainer.step)
+                clock.seconds["training"] = trainer.seconds
+            trainer.run(run.checkpoint)
+
+    with clock.stage("saving"):
+        photos = [replace(p, cam_from_world=trainer.refined_pose(p.name, p.cam_from_world)) for p in posed.photos]
+        write_ply(run.scene, gaussians.splats(trainer.origin))
+        write_colmap(run.cameras, photos, points)
+    facts = {"path": source, "kind": posed.kind, "training_photos": len(train), "held_out_photos": len(held_out)}
+    facts |= {"working_size": f"{working.width} x {working.height}", "start_points": len(points.xyz)}
+    trained = {photo.name for photo in train}
+    score_and_report(
+        run, {"settings": settings, "capture": facts | {"left_out": left_out}},
+        [photo for photo in photos if photo.name in trained], held_out, trainer.history, clock,
+    )  # fmt: skip
+    run.finish()
+    return _result(run)
+
+
+def demo(output: str | Path = "splatworks-demo", **options: Any) -> Reconstruction:
+    """`reconstruct` on the small capture that ships in the package, holding out every 8th photo by default."""
+    return reconstruct(Path(__file__).parents[2] / "demo_capture", output, **{"holdout": 8, **options})
+
+
+def _check(model: str, quality: str, **numbers: int | None) -> None:
+    if model != "gaussians":
+        raise SplatworksError(f"There is no model {model!r} in this version. Choose gaussians.")
+    if quality not in presets.PRESETS:
+        raise SplatworksError(f"There is no quality {quality!r}. Choose {', '.join(presets.PRESETS)}.")
+    for name, value in numbers.items():
+        low, high = _LIMITS[name]
+        if value is not None and not (isinstance(value, int) and low <= value <= high):
+            raise SplatworksError(f"--{name.replace('_', '-')} is {value!r}. Give a whole number from {low} to {high}.")
+
+
+def _find_poses(source: Path, run: RunFolder, seed: int, overwrite: bool) -> Capture:
+    from splatworks.capture.poses import find_poses
+
+    frames = run.path / "images"
+    if source.is_file() and frames.exists() and not (overwrite or (run.work / "poses").exists()):
+        raise SplatworksError(
+            f"{frames} exists already, and the video's frames go there. Choose another output, or add --overwrite."
+        )
+    return find_poses(source, run.path, seed=seed)
+
+
+def _views(train: Sequence[Photo], source: Path) -> list[View]:
+    if len(train) < 2:
+        raise SplatworksError(
+            f"{source} leaves {len(train)} readable photos for training, and depth takes at least 2. "
+            "Add photos, or hold out fewer."
+        )
+    return [view for photo in train for view in views_of(photo)]
+
+
+def _tell_left_out(left_out: dict[str, str], shown: int = 10) -> None:
+    if left_out:
+        lines = [f"{name} {reason}" for name, reason in list(left_out.items())[:shown]]
+        lines += [f"and {len(left_out) - shown} more, which the report lists"] * (len(left_out) > shown)
+        log.warning("Left out %d of the pictures:\n  %s", len(left_out), "\n  ".join(lines))
+
+
+def _fingerprint(photos: Sequence[Photo]) -> str:
+    digest = hashlib.sha256()
+    for photo in photos:
+        sizes = [path and path.stat().st_size for path in (photo.path, photo.mask_path)]
+        digest.update(ascii((photo.name, photo.lens, sizes)).encode() + photo.cam_from_world.astype("f4").tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _check_same(run: RunFolder, before: dict[str, Any], now: dict[str, Any]) -> None:
+    if changes := [f"{key} was {before.get(key)}, not {value}" for key, value in now.items() if before.get(key) != value]:
+        raise SplatworksError(
+            f"{run.path} was started differently: {'; '.join(changes)}. "
+            "Resume with the same input and options, or start again with --overwrite."
+        )
+
+
+def _start(
+    run: RunFolder, capture: Capture, views: list[View], pictures: PictureCache, settings: dict[str, Any], resume: bool
+) -> Points:
+    """The start points: those of the run being resumed, or new ones, which are saved with the settings."""
+    if resume and run.start.exists():
+        saved = checkpoint.load(run.start)
+        _check_same(run, json.loads(str(saved["settings"])), settings)
+        return Points(saved["xyz"], saved["rgb"])
+    train = list({view.photo.name: view.photo for view in views}.values())
+    found = start_points(capture, train, seed=settings["seed"], views=views, pictures=pictures.get)
+    gaps = gap_points(found.xyz, [view.camera for view in views], lambda i: pictures.get(views[i]))
+    points = Points(np.concatenate([found.xyz, gaps.xyz]), np.concatenate([found.rgb, gaps.rgb]))
+    run.checkpoint.unlink(missing_ok=True)
+    checkpoint.save(run.start, {"xyz": points.xyz, "rgb": points.rgb, "settings": np.array(json.dumps(settings))})
+    return points
+
+
+def _set_up(points: Points, views: list[View], pictures: PictureCache, recipe: Recipe) -> tuple[Gaussians, Trainer]:
+    centers, middle = np.array([view.camera.center for view in views]), np.median(points.xyz, axis=0)
+    size = np.median(np.linalg.norm(centers - middle, axis=1))
+    origin = middle if np.linalg.norm(middle) > _FAR * size else np.zeros(3)
+    splats = seed_splats(points.xyz - origin, points.rgb, centers - origin, recipe)
+    pixel_angle = recipe.downscale / float(np.median([view.camera.fx for view in views]))
+    gaussians = Gaussians(splats, recipe, len(views), pixel_angle)
+    return gaussians, Trainer(gaussians, views, pictures, recipe, points.xyz - origin, origin)
+
+
+def _result(run: RunFolder) -> Reconstruction:
+    report = run.read_report()
+    scores = report.get("held_out") or {}
+    return Reconstruction(run.path, run.scene, report["summary"]["splats"], scores.get("psnr"), scores.get("ssim"), report)

@@ -1,0 +1,40 @@
+"""From a quality and a capture to a recipe. Nothing here looks at the clock."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from splatworks.geometry.camera import Camera
+
+
+@dataclass(frozen=True)
+class Preset:
+    """`steps` and `splats` are for the reference capture, and grow with the number and size of the pictures."""
+
+    max_pixels: int
+    steps: int
+    splats: int
+
+
+PRESETS = {
+    "draft": Preset(max_pixels=150_000, steps=500, splats=15_000),
+    "standard": Preset(max_pixels=1_000_000, steps=6_000, splats=70_000),
+    "best": Preset(max_pixels=2_500_000, steps=15_000, splats=180_000),
+}
+_REFERENCE_VIEWS, _REFERENCE_PIXELS = 50, 150_000
+
+
+def working_downscale(preset: Preset, cameras: Sequence[Camera]) -> int:
+    """The least whole factor that brings a typical picture within the preset's pixels."""
+    pixels = np.median([camera.width * camera.height for camera in cameras])
+    return max(1, math.ceil(math.sqrt(pixels / preset.max_pixels)))
+
+
+def steps_and_splats(preset: Preset, cameras: Sequence[Camera], downscale: float) -> tuple[int, int]:
+    views = min(max(len(cameras) / _REFERENCE_VIEWS, 0.25), 40)
+    pixels = float(np.median([camera.width * camera.height for camera in cameras])) / downscale**2 / _REFERENCE_PIXELS
+    steps = preset.steps * views**0.6 * pixels**0.15
+    splats = preset.splats * views**0.6 * pixels**0.6
+    return max(100, int(round(steps, -1))), max(1000, int(round(splats, -3)))

@@ -1,0 +1,130 @@
+"""Pictures of a scene from given cameras, or a fly-through."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from splatworks import progress
+from splatworks.capture.datasets import open_dataset
+from splatworks.capture.lenses import prepare_lenses, views_of
+from splatworks.capture.picture_files import without_suffix
+from splatworks.capture.types import Capture, Photo
+from splatworks.errors import SplatworksError, file_errors
+from splatworks.files import atomic
+from splatworks.formats.video import VIDEO_SUFFIXES, write_video
+from splatworks.geometry.camera import Camera
+from splatworks.geometry.paths import orbit, path_through
+from splatworks.rendering.scene import Scene
+from splatworks.runs.folder import choose_device
+from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, photograph, to_bytes
+
+FPS = 30
+MAX_SECONDS = 3600
+_VIDEO_SIDE = 1920  # pixels, at most
+_BACKGROUNDS = {"white": (1.0, 1.0, 1.0), "black": (0.0, 0.0, 0.0)}
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """The files that were written, and how many pictures they hold."""
+
+    files: list[Path]
+    pictures: int
+
+
+@file_errors()
+def render(
+    scene: SceneSource,
+    output: str | Path,
+    *,
+    cameras: str | Path | None = None,
+    background: str = "white",
+    seconds: float = 6.0,
+    device: str = "auto",
+    overwrite: bool = False,
+) -> Rendered:
+    """Draw a scene: one PNG for each camera if `output` is a folder, or a fly-through if it names a video.
+
+    Args:
+        scene: a scene file, a run folder or splats.
+        cameras: a posed data set, which needs no pictures. By default the cameras of the scene's own run. A video
+            stays near them; with none, it circles the scene.
+        background: "white" or "black".
+        seconds: the length of a video.
+    """
+    choose_device(device)
+    if background not in _BACKGROUNDS:
+        raise SplatworksError(f"There is no background {background!r}. Choose {' or '.join(_BACKGROUNDS)}.")
+    if not 0 < seconds <= MAX_SECONDS:
+        raise SplatworksError(f"A fly-through cannot last {seconds} seconds. Choose up to {MAX_SECONDS}.")
+    output, drawable = Path(output), open_scene(scene)
+    capture = cameras_of(scene) if cameras is None else open_dataset(Path(cameras), need_images=False)
+    is_video = output.suffix.lower() in VIDEO_SUFFIXES
+    if capture is None and (cameras is not None or not is_video):
+        raise SplatworksError(
+            f"{cameras or 'The scene'} has no camera poses. Give a posed data set or a run folder with --cameras, "
+            f"or end the output's name in {', '.join(VIDEO_SUFFIXES)} for a fly-through."
+        )
+    files = [output] if is_video or capture is None else _picture_paths(capture.photos, output)
+    if not overwrite and (found := next((file for file in files if file.exists()), None)):
+        raise SplatworksError(f"{found} exists already. Choose another output, or add --overwrite.")
+
+    prepare_lenses(capture.photos if capture else [])
+    if is_video or capture is None:
+        count = max(1, round(seconds * FPS))
+        write_video(output, _frames(drawable, _path(drawable, capture, count), _BACKGROUNDS[background]), fps=FPS)
+        return Rendered(files, count)
+    _write_pictures(drawable, capture.photos, files, _BACKGROUNDS[background])
+    return Rendered(files, len(files))
+
+
+def _picture_paths(photos: Sequence[Photo], folder: Path) -> list[Path]:
+    """By stem; where stems repeat, with the photos' folders; and where that is not enough, with their suffixes too."""
+    stems = [without_suffix(photo.name) for photo in photos]
+    for names in [stem.rpartition("/")[2] for stem in stems], stems:
+        if max(Counter(name.casefold() for name in names).values()) == 1:
+            return [folder / f"{name}.png" for name in names]
+    return [folder / f"{photo.name}.png" for photo in photos]
+
+
+def _write_pictures(scene: Scene, photos: Sequence[Photo], files: Sequence[Path], background: tuple[float, float, float]) -> None:
+    def save(picture: np.ndarray, file: Path) -> None:
+        with atomic(file) as partial:
+            Image.fromarray(to_bytes(picture)).save(partial, compress_level=1)
+
+    # Compressing a picture takes longer than drawing it, so several are compressed at once.
+    workers = min(torch.get_num_threads(), 8)
+    pending: deque[Future[None]] = deque()
+    with progress.task("Rendering", len(photos)) as update, ThreadPoolExecutor(workers) as pool:
+        for done, (photo, file) in enumerate(zip(photos, files, strict=True)):
+            pending.append(pool.submit(save, photograph(scene, photo, background), file))
+            if len(pending) > workers:
+                pending.popleft().result()
+            update(done)
+        for future in pending:
+            future.result()
+
+
+def _path(scene: Scene, capture: Capture | None, count: int) -> list[Camera]:
+    if capture is None:
+        return orbit(scene.splats.means.detach().numpy() + scene.splats.origin, count, width=1280, height=720)
+    return path_through([_forward_camera(photo) for photo in capture.photos], count)
+
+
+def _forward_camera(photo: Photo) -> Camera:
+    cameras = [view.camera for view in views_of(photo)]
+    return max(cameras, key=lambda camera: camera.cam_from_world[2, :3] @ photo.cam_from_world[2, :3])
+
+
+def _frames(scene: Scene, path: Sequence[Camera], background: tuple[float, float, float]) -> Iterator[np.ndarray]:
+    with progress.task("Rendering", len(path)) as update:
+        for done, camera in enumerate(path):
+            downscale = max(1.0, max(camera.width, camera.height) / _VIDEO_SIDE)
+            yield to_bytes(scene.draw(camera.downscaled(downscale), background, downscale))
+            update(done + 1)

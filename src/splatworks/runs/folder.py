@@ -1,0 +1,108 @@
+"""A run's folder, and the record of what the run cost."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from splatworks.errors import SplatworksError
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Where a run's files are. `start` exists from the beginning of training until the reports are written."""
+
+    path: Path
+
+    @property
+    def scene(self) -> Path:
+        return self.path / "scene.ply"
+
+    @property
+    def cameras(self) -> Path:
+        return self.path / "cameras"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.json"
+
+    @property
+    def work(self) -> Path:
+        return self.path / "work"
+
+    @property
+    def start(self) -> Path:
+        return self.work / "start.npz"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.work / "checkpoint.npz"
+
+    def check(self, *, resume: bool, overwrite: bool) -> None:
+        """Refuse to write over anything unasked. An earlier result stays until a new one replaces it."""
+        if resume and overwrite:
+            raise SplatworksError("--resume continues a run and --overwrite starts it again. Give only one of them.")
+        if self.path.exists() and not self.path.is_dir():
+            raise SplatworksError(f"{self.path} is a file. Give a folder for the output.")
+        if overwrite or (resume and (self.start.exists() or self.report.exists())):
+            return
+        if self.checkpoint.exists():
+            raise SplatworksError(
+                f"{self.path} holds an unfinished run. Add --resume to continue it, or --overwrite to start again."
+            )
+        outputs = self.scene, self.cameras, self.report, self.path / "report.html"
+        if found := next((output for output in outputs if output.exists()), None):
+            raise SplatworksError(f"{found} exists already. Choose another output folder, or add --overwrite.")
+
+    def read_report(self) -> dict[str, Any]:
+        try:
+            report = json.loads(self.report.read_bytes())
+        except ValueError as error:
+            raise SplatworksError(f"{self.report} is damaged ({error}). Run the job again with --overwrite.") from None
+        if not (isinstance(report, dict) and {"job", "summary", "settings"} <= report.keys()):
+            raise SplatworksError(f"{self.report} was not written by Splatworks. Give a run's folder.")
+        return report
+
+    def finish(self) -> None:
+        """Drop what only a resume needs. Found poses stay, so that a run with other settings can reuse them."""
+        self.start.unlink(missing_ok=True)
+        self.checkpoint.unlink(missing_ok=True)
+        for leftover in self.work.glob(".partial-*"):
+            leftover.unlink()
+        if not any(self.work.iterdir()):
+            self.work.rmdir()
+
+
+class Stopwatch:
+    """Seconds by stage."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - started
+
+
+def peak_memory_bytes() -> int | None:
+    """The most that this process, or any one of its children, has held. None where the system does not say."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return peak if sys.platform == "darwin" else 1024 * peak
+
+
+def choose_device(device: str) -> str:
+    if device == "cuda":
+        raise SplatworksError("This version has no GPU back end. Use --device cpu, or leave the option out.")
+    if device not in ("auto", "cpu"):
+        raise SplatworksError(f"There is no device {device!r}. Choose auto, cpu or cuda.")
+    return "cpu"

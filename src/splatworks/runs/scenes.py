@@ -1,0 +1,48 @@
+"""Opening a saved scene, and photographing it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from splatworks.capture.datasets import open_dataset
+from splatworks.capture.lenses import through_lens, views_of
+from splatworks.capture.types import Capture, Photo
+from splatworks.formats.splat_ply import read_ply
+from splatworks.geometry.splats import Splats
+from splatworks.rendering.scene import Scene
+from splatworks.runs.folder import RunFolder
+
+WHITE = (1.0, 1.0, 1.0)
+SceneSource = str | Path | Splats
+
+
+def open_scene(scene: SceneSource) -> Scene:
+    """From a scene file, a run folder, or splats in memory."""
+    if isinstance(scene, Splats):
+        return Scene(scene)
+    path = Path(scene)
+    return Scene(read_ply(RunFolder(path).scene if path.is_dir() else path))
+
+
+def run_of(scene: SceneSource) -> RunFolder | None:
+    """The run that made this scene, if the scene still lies in its folder."""
+    if isinstance(scene, Splats):
+        return None
+    path = Path(scene)
+    run = RunFolder(path if path.is_dir() else path.parent)
+    return run if run.cameras.is_dir() and path in (run.path, run.scene) else None
+
+
+def cameras_of(scene: SceneSource) -> Capture | None:
+    """That run's cameras, without their pictures."""
+    run = run_of(scene)
+    return open_dataset(run.cameras, need_images=False) if run else None
+
+
+def photograph(scene: Scene, photo: Photo, background: tuple[float, float, float] = WHITE) -> np.ndarray:
+    """The picture (H, W, 3), from 0 to 1, that the photo's own lens would take."""
+    return through_lens(photo, [scene.draw(view.camera, background) for view in views_of(photo)])
+
+
+def to_bytes(picture: np.ndarray) -> np.ndarray:
+    return (picture * np.float32(255) + np.float32(0.5)).astype(np.uint8, order="C")

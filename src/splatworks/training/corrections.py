@@ -1,0 +1,70 @@
+"""What is fitted to each photo besides the scene: its exposure and colour, and its pose.
+
+Both are kept free of any part that the scene itself could take up. The saved scene therefore has the photos' average
+colour, and stays in the frame of the poses that were given.
+"""
+
+import numpy as np
+
+from splatworks.kernels.formulas.adam import next_moments, next_variance_weight, step_size
+
+
+class Corrections:
+    """A row of numbers for each photo, fitted by Adam and kept orthogonal to the `gauge` directions (G, P, size)."""
+
+    def __init__(self, gauge: np.ndarray) -> None:
+        self.state = np.zeros((4, *gauge.shape[1:]))  # values, momentum, variance and its weight
+        _, strengths, directions = np.linalg.svd(gauge.reshape(len(gauge), -1), full_matrices=False)
+        self._gauge = directions[strengths > 1e-9 * strengths[0]]
+
+    def step(self, photo: int, gradient: np.ndarray, rate: float) -> None:
+        values, momentum, variance, weight = self.state[:, photo]
+        momentum[:], variance[:] = next_moments(gradient.ravel(), momentum, variance)
+        weight[:] = next_variance_weight(weight)
+        values -= rate * step_size(variance, weight) * momentum
+        everything = self.state[0].reshape(-1)
+        # einsum keeps BLAS, and with it another pool of spinning threads, out of the loop.
+        everything -= np.einsum("g,gi->i", np.einsum("gi,i->g", self._gauge, everything), self._gauge)
+
+
+class Exposures(Corrections):
+    """An affine change of colour for each photo. Together they average to the identity."""
+
+    def __init__(self, photos: int) -> None:
+        super().__init__(np.repeat(np.eye(12)[:, None], photos, axis=1))
+
+    def matrix(self, photo: int) -> np.ndarray:
+        """(3, 4), from the scene's colour to the photo's."""
+        return np.eye(3, 4) + self.state[0, photo].reshape(3, 4)
+
+
+class Poses(Corrections):
+    """A turn about the camera's centre and a shift, in world axes. Together they hold no similarity transform.
+
+    Shifts count in units of `distance`, the typical depth, so that both parts move the picture by similar amounts.
+    """
+
+    def __init__(self, centers: np.ndarray, distance: float) -> None:
+        self._distance = distance
+        arms = (centers - centers.mean(0)) / distance
+        zero, axes = np.zeros_like(arms), [np.broadcast_to(axis, arms.shape) for axis in np.eye(3)]
+        turns = [np.hstack([axis, np.cross(axis, arms)]) for axis in axes]
+        super().__init__(np.stack([*turns, *(np.hstack([zero, shift]) for shift in (*axes, arms))]))
+
+    def corrected(self, photo: int, cam_from_world: np.ndarray) -> np.ndarray:
+        """The (4, 4) pose of the photo, or of any view cut from it, with the correction."""
+        turn, shift = self.state[0, photo].reshape(2, 3)
+        half = np.cross(np.eye(3), turn) / 2
+        rotation, translation = cam_from_world[:3, :3], cam_from_world[:3, 3]
+        center = shift * self._distance - translation @ rotation
+        pose = np.eye(4)
+        pose[:3, :3] = rotation @ np.linalg.solve(np.eye(3) + half, np.eye(3) - half)  # Cayley's map, inverted
+        pose[:3, 3] = -pose[:3, :3] @ center
+        return pose
+
+    def gradient(self, cam_from_world: np.ndarray, d_pose: np.ndarray) -> np.ndarray:
+        """The gradient (6,) of a correction, to first order in the turn, from that of the corrected (3, 4) pose."""
+        rotation, translation = cam_from_world[:3, :3], cam_from_world[:3, 3]
+        m = rotation.T @ (d_pose[:, :3] + np.outer(d_pose[:, 3], translation @ rotation))
+        d_turn = m[1, 2] - m[2, 1], m[2, 0] - m[0, 2], m[0, 1] - m[1, 0]
+        return np.concatenate([d_turn, -self._distance * d_pose[:, 3] @ rotation])

@@ -1,0 +1,81 @@
+"""The plain model: every Gaussian's parameters are free, and one fused kernel differentiates and steps them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splatworks.geometry.splats import Splats
+from splatworks.kernels import layout
+from splatworks.kernels.cpu import backend
+from splatworks.training import density
+from splatworks.training.recipe import Recipe, decay
+
+# Learning rates at the first and the last step.
+MEAN_RATES = 1.0, 0.02  # pixels at the working size
+ROTATION_RATES = 4e-3, 1e-3
+SCALE_RATES = 2e-2, 4e-3
+OPACITY_RATES = 5e-2, 2e-2
+COLOR_RATES = 2e-2, 2e-3
+HARMONIC_RATES = 1e-3, 3e-4
+ALL_HARMONICS_FROM = 0.4  # share of the steps; degrees join one by one until then
+MIN_TRANSMITTANCE = 2e-3  # half a level of an 8-bit picture
+
+
+class Gaussians:
+    """Splats in training. `pixel_angle` is the radians that a pixel spans at the working size."""
+
+    def __init__(self, splats: Splats, recipe: Recipe, views: int, pixel_angle: float) -> None:
+        self.recipe, self._views, self._pixel_angle = recipe, views, pixel_angle
+        self.count, self.table = len(splats), backend.pack(*splats.tensors)
+        self.optimizer = self.table.new_zeros(len(self.table), layout.STATE_FIELDS, layout.GROUP)
+        self._buffers = backend.Buffers()
+        self._drawn: tuple[backend.Projection, backend.Blended] | None = None
+
+    def __len__(self) -> int:
+        return self.count
+
+    def draw(self, camera: Tensor, step: int) -> Tensor:
+        degree = min(int(3 * step / (ALL_HARMONICS_FROM * self.recipe.steps)), self.recipe.sh_degree)
+        projection = backend.project(self.table, self.count, (degree + 1) ** 2, camera, self._buffers)
+        self._drawn = projection, backend.blend(projection, 3, MIN_TRANSMITTANCE, self._buffers)
+        return self._drawn[1].image
+
+    def update(self, d_image: Tensor, step: int) -> Tensor:
+        assert self._drawn is not None
+        (projection, blended), self._drawn = self._drawn, None
+        screen = backend.blend_backward(projection, blended, d_image, self._buffers)
+        d_pose = backend.project_backward_and_step(projection, screen, self.optimizer, self._rates(step))
+        if density.is_due(step + 1, self.recipe):
+            self.table, self.optimizer, self.count = density.refine(
+                self.table, self.optimizer, self.count, step + 1, self.recipe, self._views
+            )
+        return d_pose
+
+    def splats(self, origin: np.ndarray) -> Splats:
+        def column(first: int, *shape: int) -> Tensor:
+            return backend.unpack(self.table, self.count, first, *shape)
+
+        return Splats(
+            column(layout.MEANS, 3),
+            torch.nn.functional.normalize(column(layout.WXYZ, 4), dim=1),
+            column(layout.LOG_SCALES, 3),
+            column(layout.OPACITY_LOGIT),
+            column(layout.SH, (self.recipe.sh_degree + 1) ** 2, 3),
+            origin,
+            self.recipe.antialiased,
+        )
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"count": np.array(self.count), "table": self.table.numpy(), "optimizer": self.optimizer.numpy()}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self.count = int(state["count"])
+        self.table, self.optimizer = torch.tensor(state["table"]), torch.tensor(state["optimizer"])
+
+    def _rates(self, step: int) -> Tensor:
+        mean, rotation, scale, opacity, color, harmonic = (
+            decay(*rates, step / self.recipe.steps)
+            for rates in (MEAN_RATES, ROTATION_RATES, SCALE_RATES, OPACITY_RATES, COLOR_RATES, HARMONIC_RATES)
+        )
+        rates = [mean * self._pixel_angle] * 3 + [rotation] * 4 + [scale] * 3 + [opacity] + [color] * 3 + [harmonic]
+        return torch.tensor(rates, dtype=torch.float32)
