@@ -15,11 +15,11 @@ WEIGHTS = 0.8, 0.2
 
 def problem(rng, width, height, has_alpha, has_mask):
     def bytes_(*shape):
-        return torch.tensor(rng.integers(0, 256, (*shape, height, width), dtype=np.uint8))
+        return rng.integers(0, 256, (*shape, height, width), dtype=np.uint8)
 
     image = torch.tensor(rng.uniform(size=(4, height + -height % 32, width + -width % 32)), dtype=torch.float32)
     color = np.concatenate([(np.eye(3, 4) + rng.normal(scale=0.1, size=(3, 4))).ravel(), rng.uniform(size=3)])
-    target = bytes_(3), bytes_() if has_alpha else None, (bytes_() > 60).byte() * 255 if has_mask else None
+    target = bytes_(3), bytes_() if has_alpha else None, (bytes_() > 60) * np.uint8(255) if has_mask else None
     return image, target, torch.tensor(color, dtype=torch.float32)
 
 
@@ -30,8 +30,10 @@ def loss_of(sums):
 @given(st.integers(0, 2**32), st.integers(1, 210), st.integers(1, 140), st.booleans(), st.booleans())
 def test_sums_and_gradients(seed, width, height, has_alpha, has_mask):
     image, (rgb, alpha, mask), color = problem(np.random.default_rng(seed), width, height, has_alpha, has_mask)
-    sums, d_image = backend.photometric_loss(image, (rgb, alpha, mask), color, WEIGHTS, backend.Buffers())
+    sums, d_image = backend.photometric_loss(image, rgb, alpha, mask, color, WEIGHTS, backend.Buffers())
 
+    sums, rgb = torch.tensor(sums), torch.tensor(rgb)
+    alpha, mask = (None if plane is None else torch.tensor(plane) for plane in (alpha, mask))
     planes, matrix = image.double().requires_grad_(), color[:12].view(3, 4).double().requires_grad_()
     background = color[12:, None, None].double()
     rendered, transmittance = planes[:, :height, :width].split(3)
@@ -46,16 +48,15 @@ def test_sums_and_gradients(seed, width, height, has_alpha, has_mask):
     d_planes, d_matrix = torch.autograd.grad(loss_of(wanted), [planes, matrix])
     clear = torch.ones(image.shape[1:], dtype=torch.bool)
     clear[:height, :width] = (((x - y).abs() > 1e-6) | (counts == 0)).all(0)  # the sign of L1 is beyond doubt
-    torch.testing.assert_close(d_image[:4, clear].double(), d_planes[:, clear], rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(d_image[:, clear].double(), d_planes[:, clear], rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(sums[layout.COLOR_GRADIENT :], d_matrix.flatten(), rtol=1e-3, atol=1e-2)
-    torch.testing.assert_close(d_image[4, :height, :width], (x - y).abs().sum(0).float())
 
 
 def test_gradient_matches_finite_differences():
     image, target, color = problem(np.random.default_rng(0), 37, 21, True, True)
-    gradient = backend.photometric_loss(image, target, color, WEIGHTS, backend.Buffers())[1][:4]
+    gradient = backend.photometric_loss(image, *target, color, WEIGHTS, backend.Buffers())[1]
     ahead, behind = (
-        loss_of(backend.photometric_loss(image + step * gradient, target, color, WEIGHTS, backend.Buffers())[0])
+        loss_of(backend.photometric_loss(image + step * gradient, *target, color, WEIGHTS, backend.Buffers())[0])
         for step in (1e-3, -1e-3)
     )
     assert float(ahead - behind) / 2e-3 == pytest.approx(float(gradient.square().sum()), rel=0.01)

@@ -10,15 +10,16 @@ GROUP = 16
 MEANS, WXYZ, LOG_SCALES, OPACITY_LOGIT, SH = 0, 3, 7, 10, 11
 
 # A table of what blending hands back for each splat: six moments (see formulas.gaussian), the summed blend weight,
-# the weighted sum of a per-pixel error, and the gradients of up to eight channels.
-MOMENTS, WEIGHT, ERROR, CHANNELS, SCREEN_FIELDS = 0, 6, 7, 8, 16
+# and the gradients of up to eight channels.
+MOMENTS, WEIGHT, CHANNELS, SCREEN_FIELDS = 0, 6, 8, 16
 MAX_CHANNELS = SCREEN_FIELDS - CHANNELS
 
 # A table of optimiser state. Adam's moments cover the fields up to and including the base colour. The sums run over
-# the steps in which a splat was seen, since they were last cleared.
+# the steps in which a splat was seen, and density control lets them fade: how many steps, the blend weight, and
+# how hard the loss pulled at the splat's place on the screen.
 ADAM_FIELDS = SH + 3
 MOMENTUM, VARIANCE = 0, ADAM_FIELDS
-VARIANCE_WEIGHT, SEEN, WEIGHT_SUM, ERROR_SUM, PULL_SUM, STATE_FIELDS = range(2 * ADAM_FIELDS, 2 * ADAM_FIELDS + 6)
+VARIANCE_WEIGHT, SEEN, WEIGHT_SUM, PULL_SUM, STATE_FIELDS = range(2 * ADAM_FIELDS, 2 * ADAM_FIELDS + 5)
 
 # A camera and its drawing options, as one float32 vector. The pose is three rows of (rotation | translation).
 POSE, FX, FY, CX, CY, WIDTH, HEIGHT, NEAR, DILATION, BLUR, CAMERA_FIELDS = 0, *range(12, 22)

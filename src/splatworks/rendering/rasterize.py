@@ -61,7 +61,7 @@ class _Rasterize(torch.autograd.Function):
         projection, (count, channels) = ctx.projection, ctx.shapes[0]
         screens = []
         for blended, d_planes in zip(ctx.blends, (d_own, *d_extra_planes.split(layout.MAX_CHANNELS)), strict=False):
-            d_image = d_own.new_zeros(len(blended.image) + 1, *blended.image.shape[1:])
+            d_image = torch.zeros_like(blended.image)
             d_image[: len(d_planes), : projection.height, : projection.width] = d_planes
             screens.append(backend.blend_backward(projection, blended, d_image, backend.Buffers()))
         screen, d_extra = screens[0], [d_own.new_empty(count, 0)]

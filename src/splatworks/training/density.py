@@ -13,13 +13,13 @@ from splatworks.training.recipe import Recipe
 
 ROUNDS = 60
 MIN_INTERVAL = 25  # steps
-FULL_AT, LAST_AT = 0.6, 0.8  # shares of the steps at which the budget is reached, and the last round falls
+FULL_AT, LAST_AT = 0.5, 0.8  # shares of the steps at which the budget is reached, and the last round falls
 MAX_GROWTH = 0.5  # share of the splats that may split in one round
-MIN_OPACITY = 0.02
+MIN_OPACITY = 0.04
 TURNOVER = 0.02  # share of the splats that make room in each round
 FADE = 0.0
-OFFSET, LONG, SHORT, THIN = 0.8, 0.6, 0.9, 0.7
-SCORE = (1, 0, 0, 0)
+OFFSET, LONG, SHORT, THIN = 0.6, 0.7, 0.7, 0.9
+SCORE = (0, 1, 0, 0)
 
 
 def _interval(recipe: Recipe) -> int:
@@ -51,7 +51,7 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
 def refine(table: Tensor, optimizer: Tensor, count: int, step: int, recipe: Recipe, views: int) -> tuple[Tensor, Tensor, int]:
     """One round of pruning and splitting. Returns new tables of parameters and optimiser state, and their count."""
     shape = backend.unpack(table, count, 0, layout.SH).numpy()
-    seen, weight, error, pull = backend.unpack(optimizer, count, layout.SEEN, 4).numpy().T
+    seen, weight, pull = backend.unpack(optimizer, count, layout.SEEN, 3).numpy().T
     opacity = sigmoid(shape[:, layout.OPACITY_LOGIT])
     interval = _interval(recipe)
 
@@ -64,7 +64,7 @@ def refine(table: Tensor, optimizer: Tensor, count: int, step: int, recipe: Reci
     rounds_left = max(1.0, (FULL_AT * recipe.steps - step) / interval + 1)
     wanted = min(count + (recipe.max_splats - count) / rounds_left, recipe.max_splats)
     e = 1e-20
-    score = (error + e) ** SCORE[0] * (pull + e) ** SCORE[1] * (weight + e) ** SCORE[2] * (seen + e) ** SCORE[3] * (seen > 0)
+    score = (pull + e) ** SCORE[1] * (weight + e) ** SCORE[2] * (seen + e) ** SCORE[3] * (seen > 0)
     parents = kept[_largest(score[kept], int(min(max(wanted - len(kept), 0), MAX_GROWTH * len(kept) + 1)))]
 
     first, second = _split(shape[parents])
@@ -78,7 +78,7 @@ def refine(table: Tensor, optimizer: Tensor, count: int, step: int, recipe: Reci
     table, optimizer = backend.take(table, indices), backend.take(optimizer, indices)
     backend.overwrite(table, 0, torch.from_numpy(shape[order]))
     # Sums fade over a couple of passes through the views, so that every view has a say in the next round.
-    sums = np.stack([seen, weight, error, pull], 1) * math.exp(-interval / views)
+    sums = np.stack([seen, weight, pull], 1) * math.exp(-interval / views)
     sums[parents, 1] *= 0.5
     sums[parents, 2:] = 0
     backend.overwrite(optimizer, layout.SEEN, torch.from_numpy(sums[sources[order]]))

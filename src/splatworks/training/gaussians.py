@@ -11,13 +11,13 @@ from splatworks.training import density
 from splatworks.training.recipe import Recipe, decay
 
 # Learning rates at the first and the last step.
-MEAN_RATES = 1.0, 0.02  # pixels at the working size
-ROTATION_RATES = 4e-3, 1e-3
-SCALE_RATES = 2e-2, 4e-3
-OPACITY_RATES = 5e-2, 2e-2
+MEAN_RATES = 0.6, 0.02  # pixels at the working size
+ROTATION_RATES = 2e-2, 4e-3
+SCALE_RATES = 6e-2, 1.5e-2
+OPACITY_RATES = 1e-1, 5e-2
 COLOR_RATES = 2e-2, 2e-3
-HARMONIC_RATES = 1e-3, 3e-4
-ALL_HARMONICS_FROM = 0.4  # share of the steps; degrees join one by one until then
+HARMONIC_RATES = 4e-3, 1e-3
+ALL_HARMONICS_FROM = 0.15  # share of the steps; degrees join one by one until then
 MIN_TRANSMITTANCE = 2e-3  # half a level of an 8-bit picture
 
 

@@ -29,7 +29,6 @@ SSIM_WEIGHT = 0.2
 EXPOSURE_RATES = 2e-3, 2e-4
 POSE_RATES = 0.15, 0.01  # pixels at the working size
 CORRECTIONS_FROM = 0.1  # share of the steps; before that the scene is too rough to judge a photo by
-RANDBG = 1
 CHECKPOINT_SECONDS = 30.0
 _LOSS_SCALE = 1e5  # Adam ignores it, and it keeps squared gradients well inside float32
 
@@ -44,7 +43,7 @@ class Model(Protocol):
         """Red, green, blue and transmittance as padded planes, for a camera vector."""
 
     def update(self, d_image: Tensor, step: int) -> Tensor:
-        """Learn from the last drawing's gradient and error plane. Returns the gradient of the (3, 4) pose."""
+        """Learn from the last drawing's gradient. Returns the gradient of the (3, 4) pose."""
 
     def state(self) -> dict[str, np.ndarray]:
         """Everything that `restore` needs to continue exactly."""
@@ -112,8 +111,8 @@ class Trainer:
         vector = camera_vector(camera, self._near[index], spread_for(recipe.antialiased, downscale))
         image = self.model.draw(vector, self.step)
 
-        # Behind a changing background, only the right opacity explains the photo.
-        background = np.zeros(3) if picture.alpha is None and not RANDBG else recipe.random("background", self.step).random(3)
+        # Behind a changing background, only the right opacity explains the photo, so the scene suits any viewer's.
+        background = recipe.random("background", self.step).random(3)
         color = torch.from_numpy(np.concatenate([self.exposures.matrix(photo).ravel(), background], dtype=np.float32))
         scale = _LOSS_SCALE / picture.rgb.size
         weights = scale * (1 - SSIM_WEIGHT), scale * SSIM_WEIGHT

@@ -9,7 +9,7 @@ from splatworks.training.recipe import Recipe
 
 START_SHARE = 0.5  # of the budget, at most
 START_LOGIT = -1.0
-SIZE = 1.0
+SIZE = 0.6
 _WINDOW = 8
 
 

@@ -11,7 +11,7 @@ from splatworks.capture.pictures import shrink
 from splatworks.capture.types import Picture, Points
 from splatworks.geometry.camera import Camera
 
-CELLS = 24  # along a picture's longer side
+CELLS = 56  # along a picture's longer side
 _MAX_VIEWS = 128
 _MAX_POINTS = 20_000  # enough to tell which cells are empty
 FARTHER = (1.0, 1.5, 3.0, 10.0)  # multiples of the neighbouring depth, tried in turn

@@ -174,9 +174,9 @@ def blend(projection: Projection, features: Tensor | int, min_transmittance: flo
 
 
 def blend_backward(projection: Projection, blended: Blended, d_image: Tensor, buffers: Buffers) -> Tensor:
-    """A table of screen gradients. `d_image` is the image's gradient followed by a plane of errors."""
+    """A table of screen gradients."""
     p, b = projection, blended
-    assert d_image.shape == (len(b.image) + 1, *b.image.shape[1:])
+    assert d_image.shape == b.image.shape
     slot_gradients = buffers.get("slot_gradients", len(p.entries) * SCREEN_FIELDS)
     kernels.launch(
         f"blend.backward-{len(b.image) - 1}", len(p.tile_starts) - 1, p.width, p.height, b.min_transmittance,
@@ -231,7 +231,7 @@ def photometric_loss(
     assert image.shape == (4, *padded_size(height, width))
     assert all(plane is None or plane.shape == (height, width) for plane in (alpha, mask))
     items = -(-image.shape[1] // LOSS_HEIGHT) * -(-image.shape[2] // LOSS_WIDTH)
-    d_image, totals = buffers.get("d_image", 5, *image.shape[1:]), buffers.get("loss_totals", items, LOSS_FIELDS)
+    d_image, totals = buffers.get("d_image", *image.shape), buffers.get("loss_totals", items, LOSS_FIELDS)
     kernels.launch(
         "loss.photometric", items, width, height, image, rgb, alpha, alpha is not None, mask, mask is not None,
         color, *weights, d_image, totals,

@@ -4,8 +4,7 @@ A tile's pixels are kept block by block. Each splat has a 64-bit mask of the blo
 still let light through, and the only loop with an unpredictable length is the one over that mask's bits. The forward
 pass leaves the list of *visits* (slot and mask) for the backward pass, which also runs front to back.
 
-Images are planes padded to whole tiles: the channels, then the transmittance. Their gradients have one more plane,
-an error for each pixel that is shared out among the splats by weight.
+Images are planes padded to whole tiles: the channels, then the transmittance.
 """
 
 from collections.abc import Callable
@@ -46,7 +45,7 @@ from splatworks.kernels.formulas.compositing import alpha_of, blend, blend_backw
 from splatworks.kernels.formulas.gaussian import add_moments, anchor, half_extents, sample, span
 from splatworks.kernels.formulas.primitives import Values
 from splatworks.kernels.formulas.vectors import clamp
-from splatworks.kernels.layout import CHANNELS, ERROR, GROUP, MOMENTS, SCREEN_FIELDS, WEIGHT
+from splatworks.kernels.layout import CHANNELS, GROUP, MOMENTS, SCREEN_FIELDS, WEIGHT
 
 PIXELS = TILE * TILE
 BLOCK_PIXELS = BLOCK * BLOCK
@@ -219,16 +218,16 @@ def backward(channels: int) -> Callable[..., None]:
         touched: Bytes,
     ) -> None:
         positions, pixels = scratch(2 * PIXELS), scratch((channels + 1) * PIXELS)
-        d_pixels, color, sums = scratch((channels + 2) * PIXELS), scratch(channels * LANES), scratch(GROUP * LANES)
+        d_pixels, color, sums = scratch((channels + 1) * PIXELS), scratch(channels * LANES), scratch(GROUP * LANES)
         start, end = tile_starts[tile], visit_ends[tile]
         if start == end:
             return
         columns, rows = (width + TILE - 1) // TILE, (height + TILE - 1) // TILE
         x0, y0 = tile % columns * TILE, tile // columns * TILE
         _exchange(pixels, image, channels + 1, tile, columns, rows, False)
-        _exchange(d_pixels, d_image, channels + 2, tile, columns, rows, False)
+        _exchange(d_pixels, d_image, channels + 1, tile, columns, rows, False)
         # The outputs are not needed again, so two of their planes are reused.
-        remaining, transmittance, error = pixels, shifted(pixels, PIXELS), shifted(d_pixels, (channels + 1) * PIXELS)
+        remaining, transmittance = pixels, shifted(pixels, PIXELS)
         for vector in range(PIXELS // LANES):
             total = spread(0.0)
             for c in range(channels + 1):
@@ -266,7 +265,6 @@ def backward(channels: int) -> Callable[..., None]:
                     store(transmittance, i, behind)
                     moments = add_moments(moments, d_ln_alpha, u, v)
                     store(sums, WEIGHT * LANES, load(sums, WEIGHT * LANES) + weight)
-                    store(sums, ERROR * LANES, load(sums, ERROR * LANES) + weight * load(error, i))
                 mask = without_lowest_bit(mask)
             for m in range(len(moments)):
                 store(sums, (MOMENTS + m) * LANES, moments[m])

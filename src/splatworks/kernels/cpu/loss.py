@@ -202,6 +202,5 @@ def photometric(
                 i = (y0 + row) * pitch + x0 + vector * LANES
                 gradient = loss_backward(rendered, photographed, windowed, spread(l1_weight), spread(ssim_weight))
                 store(d_pixels, c * plane + i, counts * gradient)
-                store(d_pixels, 4 * plane + i, difference + load(d_pixels, 4 * plane + i) if c else difference)
     _undevelop(image, d_pixels, color, box, sums)
     store_totals(shifted(totals, item * LOSS_FIELDS), sums)

@@ -195,7 +195,6 @@ def _adam_step(
 def _add_statistics(state: Floats, seen: Value, screen: Floats, d_center: Vec2) -> None:
     put(state, at.SEEN, get(state, at.SEEN) + keep(seen, 1.0))
     put(state, at.WEIGHT_SUM, get(state, at.WEIGHT_SUM) + get(screen, at.WEIGHT))
-    put(state, at.ERROR_SUM, get(state, at.ERROR_SUM) + get(screen, at.ERROR))
     pull = sqrt(d_center[0] * d_center[0] + d_center[1] * d_center[1])
     put(state, at.PULL_SUM, get(state, at.PULL_SUM) + keep(seen, pull))
 
