@@ -1,4 +1,4 @@
-"""A slow float64 renderer and loss in textbook form. They share no code with the kernels; autograd differentiates them."""
+"""A slow float64 renderer and loss in textbook form, for autograd. They share no code with the kernels."""
 
 import math
 

@@ -8,19 +8,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from splatworks.kernels import layout
-from splatworks.kernels.cpu import backend
 
 WEIGHTS = 0.8, 0.2
 
 
-def problem(rng, width, height, has_alpha, has_mask):
+def problem(backend, rng, width, height, has_alpha, has_mask):
     def bytes_(*shape):
-        return rng.integers(0, 256, (*shape, height, width), dtype=np.uint8)
+        return torch.tensor(rng.integers(0, 256, (*shape, height, width), dtype=np.uint8))
 
-    image = torch.tensor(rng.uniform(size=(4, height + -height % 32, width + -width % 32)), dtype=torch.float32)
+    image = torch.tensor(rng.uniform(size=(4, *backend.padded_size(height, width))), dtype=torch.float32)
     color = np.concatenate([(np.eye(3, 4) + rng.normal(scale=0.1, size=(3, 4))).ravel(), rng.uniform(size=3)])
-    target = bytes_(3), bytes_() if has_alpha else None, (bytes_() > 60) * np.uint8(255) if has_mask else None
+    target = bytes_(3), bytes_() if has_alpha else None, (bytes_() > 60).byte() * 255 if has_mask else None
     return image, target, torch.tensor(color, dtype=torch.float32)
+
+
+def run(backend, image, target, color):
+    target = tuple(None if plane is None else backend.upload(plane) for plane in target)
+    results = backend.photometric_loss(backend.upload(image), target, backend.upload(color), WEIGHTS, backend.buffers())
+    return [result.cpu() for result in results]
 
 
 def loss_of(sums):
@@ -28,12 +33,10 @@ def loss_of(sums):
 
 
 @given(st.integers(0, 2**32), st.integers(1, 210), st.integers(1, 140), st.booleans(), st.booleans())
-def test_sums_and_gradients(seed, width, height, has_alpha, has_mask):
-    image, (rgb, alpha, mask), color = problem(np.random.default_rng(seed), width, height, has_alpha, has_mask)
-    sums, d_image = backend.photometric_loss(image, rgb, alpha, mask, color, WEIGHTS, backend.Buffers())
+def test_sums_and_gradients(backend, seed, width, height, has_alpha, has_mask):
+    image, (rgb, alpha, mask), color = problem(backend, np.random.default_rng(seed), width, height, has_alpha, has_mask)
+    sums, d_image = run(backend, image, (rgb, alpha, mask), color)
 
-    sums, rgb = torch.tensor(sums), torch.tensor(rgb)
-    alpha, mask = (None if plane is None else torch.tensor(plane) for plane in (alpha, mask))
     planes, matrix = image.double().requires_grad_(), color[:12].view(3, 4).double().requires_grad_()
     background = color[12:, None, None].double()
     rendered, transmittance = planes[:, :height, :width].split(3)
@@ -52,11 +55,8 @@ def test_sums_and_gradients(seed, width, height, has_alpha, has_mask):
     torch.testing.assert_close(sums[layout.COLOR_GRADIENT :], d_matrix.flatten(), rtol=1e-3, atol=1e-2)
 
 
-def test_gradient_matches_finite_differences():
-    image, target, color = problem(np.random.default_rng(0), 37, 21, True, True)
-    gradient = backend.photometric_loss(image, *target, color, WEIGHTS, backend.Buffers())[1]
-    ahead, behind = (
-        loss_of(backend.photometric_loss(image + step * gradient, *target, color, WEIGHTS, backend.Buffers())[0])
-        for step in (1e-3, -1e-3)
-    )
+def test_gradient_matches_finite_differences(backend):
+    image, target, color = problem(backend, np.random.default_rng(0), 37, 21, True, True)
+    gradient = run(backend, image, target, color)[1]
+    ahead, behind = (loss_of(run(backend, image + step * gradient, target, color)[0]) for step in (1e-3, -1e-3))
     assert float(ahead - behind) / 2e-3 == pytest.approx(float(gradient.square().sum()), rel=0.01)

@@ -108,7 +108,7 @@ def read_frames(video: Path, description: str | None = None) -> Iterator[Frame]:
 
     index = damaged = 0
     try:
-        with av.open(str(video.resolve()), metadata_errors="ignore") as container:
+        with av.open(str(video.resolve())) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream):
                 raise SplatworksError(f"{video} has no video track. Give a video file or a folder of photos.")

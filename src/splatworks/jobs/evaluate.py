@@ -8,13 +8,14 @@ from splatworks.capture.assemble import attach_pictures, image_folder
 from splatworks.capture.datasets import open_dataset, split
 from splatworks.capture.types import Capture
 from splatworks.errors import SplatworksError, file_errors
+from splatworks.kernels import devices
 from splatworks.progress import log
-from splatworks.runs.folder import choose_device
 from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, run_of
 from splatworks.runs.scoring import Scores, score
 
 
 @file_errors()
+@devices.memory_errors("Use --device cpu.")
 def evaluate(
     scene: SceneSource,
     capture: str | Path,
@@ -29,8 +30,7 @@ def evaluate(
         capture: a posed data set; or the photos or video of a run, if `scene` is still in that run's folder.
         holdout: the photos to score, as for `reconstruct`. By default the data set's test split, or else all.
     """
-    choose_device(device)
-    drawable = open_scene(scene)
+    drawable = open_scene(scene, devices.choose(device))
     posed = open_dataset(Path(capture)) or _posed_by_run(scene, Path(capture))
     _, photos = split(posed, holdout)
     if not photos:

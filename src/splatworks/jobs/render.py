@@ -20,8 +20,8 @@ from splatworks.files import atomic
 from splatworks.formats.video import VIDEO_SUFFIXES, write_video
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.paths import orbit, path_through
+from splatworks.kernels import devices
 from splatworks.rendering.scene import Scene
-from splatworks.runs.folder import choose_device
 from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, photograph, to_bytes
 
 FPS = 30
@@ -39,6 +39,7 @@ class Rendered:
 
 
 @file_errors()
+@devices.memory_errors("Use --device cpu.")
 def render(
     scene: SceneSource,
     output: str | Path,
@@ -58,12 +59,11 @@ def render(
         background: "white" or "black".
         seconds: the length of a video.
     """
-    choose_device(device)
     if background not in _BACKGROUNDS:
         raise SplatworksError(f"There is no background {background!r}. Choose {' or '.join(_BACKGROUNDS)}.")
     if not 0 < seconds <= MAX_SECONDS:
         raise SplatworksError(f"A fly-through cannot last {seconds} seconds. Choose up to {MAX_SECONDS}.")
-    output, drawable = Path(output), open_scene(scene)
+    output, drawable = Path(output), open_scene(scene, devices.choose(device))
     capture = cameras_of(scene) if cameras is None else open_dataset(Path(cameras), need_images=False)
     is_video = output.suffix.lower() in VIDEO_SUFFIXES
     if capture is None and (cameras is not None or not is_video):
@@ -93,7 +93,9 @@ def _picture_paths(photos: Sequence[Photo], folder: Path) -> list[Path]:
     return [folder / f"{photo.name}.png" for photo in photos]
 
 
-def _write_pictures(scene: Scene, photos: Sequence[Photo], files: Sequence[Path], background: tuple[float, float, float]) -> None:
+def _write_pictures(
+    scene: Scene, photos: Sequence[Photo], files: Sequence[Path], background: tuple[float, float, float]
+) -> None:
     def save(picture: np.ndarray, file: Path) -> None:
         with atomic(file) as partial:
             Image.fromarray(to_bytes(picture)).save(partial, compress_level=1)
@@ -113,7 +115,7 @@ def _write_pictures(scene: Scene, photos: Sequence[Photo], files: Sequence[Path]
 
 def _path(scene: Scene, capture: Capture | None, count: int) -> list[Camera]:
     if capture is None:
-        return orbit(scene.splats.means.detach().numpy() + scene.splats.origin, count, width=1280, height=720)
+        return orbit(scene.means + scene.splats.origin, count, width=1280, height=720)
     return path_through([_forward_camera(photo) for photo in capture.photos], count)
 
 

@@ -14,6 +14,10 @@ MEANS, WXYZ, LOG_SCALES, OPACITY_LOGIT, SH = 0, 3, 7, 10, 11
 MOMENTS, WEIGHT, CHANNELS, SCREEN_FIELDS = 0, 6, 8, 16
 MAX_CHANNELS = SCREEN_FIELDS - CHANNELS
 
+# A record is one projected splat as a row, one cache line long: its footprint, and from CHANNELS on its red, green,
+# blue and depth.
+RECORD = 16
+
 # A table of optimiser state. Adam's moments cover the fields up to and including the base colour. The sums run over
 # the steps in which a splat was seen, and density control lets them fade: how many steps, the blend weight, and
 # how hard the loss pulled at the splat's place on the screen.

@@ -1,10 +1,9 @@
 """The constants and options that decide how splats are drawn."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from splatworks.geometry.camera import Camera
+from splatworks.kernels.backend import Backend, Viewport
 
 FILTER_VARIANCE = 0.3  # square pixels, as in the original 3DGS and the viewers that follow it
 MIN_TRANSMITTANCE = 1e-4  # a pixel takes no more splats once it lets less light through
@@ -19,12 +18,13 @@ def spread_for(antialiased: bool, downscale: float = 1.0) -> tuple[float, float]
     return FILTER_VARIANCE / downscale**2, (1 - 1 / downscale**2) / 8
 
 
-def camera_vector(camera: Camera, near: float, spread: tuple[float, float]) -> Tensor:
-    """A camera as the kernels take it (see `kernels.layout`)."""
+def viewport_of(backend: Backend, camera: Camera, near: float, spread: tuple[float, float]) -> Viewport:
+    """A camera as the kernels take it."""
     if max(camera.width, camera.height) > MAX_SIDE:
         raise ValueError(f"pictures are limited to {MAX_SIDE} pixels a side; got {camera.width} x {camera.height}")
     lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, near, *spread
-    return torch.from_numpy(np.concatenate([camera.cam_from_world[:3].ravel(), lens], dtype=np.float32))
+    vector = np.concatenate([camera.cam_from_world[:3].ravel(), lens], dtype=np.float32)
+    return Viewport(backend.upload(vector), camera.width, camera.height)
 
 
 def near_plane(points: np.ndarray, camera: Camera) -> float:

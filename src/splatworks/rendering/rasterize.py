@@ -1,18 +1,20 @@
 """The differentiable rasteriser."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
 
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.splats import Splats
-from splatworks.kernels import layout
-from splatworks.kernels.cpu import backend
-from splatworks.rendering.drawing import MIN_TRANSMITTANCE, camera_vector, spread_for
+from splatworks.kernels import devices, layout
+from splatworks.kernels.backend import Backend, Viewport
+from splatworks.rendering.drawing import MIN_TRANSMITTANCE, spread_for, viewport_of
 
 _OWN_CHANNELS = 4  # red, green, blue and depth
 _FIRST_FIELDS = layout.MEANS, layout.WXYZ, layout.LOG_SCALES, layout.OPACITY_LOGIT, layout.SH
@@ -38,43 +40,57 @@ class Rendering:
 def _passes(extra: Tensor) -> list[Tensor]:
     """Extra channels in parts of the two widths that there are kernels for."""
     parts = extra.split(layout.MAX_CHANNELS, dim=1) if extra.shape[1] else ()
-    return [torch.nn.functional.pad(part, (0, -part.shape[1] % _OWN_CHANNELS)).contiguous() for part in parts]
+    return [pad(part, (0, -part.shape[1] % _OWN_CHANNELS)).contiguous() for part in parts]
 
 
 class _Rasterize(torch.autograd.Function):
     """Gives planes (C, H, W): colour, depth and transmittance, and separately the extra channels."""
 
     @staticmethod
-    def forward(ctx: Any, camera: Tensor, sh_bases: int, extra: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        ctx: Any,
+        backend: Backend,
+        viewport: Viewport,
+        sh_bases: int,
+        camera: Tensor,
+        extra: Tensor,
+        *parameters: Tensor,
+    ) -> tuple[Tensor, Tensor]:
         backend.prepare(training=False)
         table = backend.pack(*parameters)
-        projection = backend.project(table, len(extra), sh_bases, camera.detach().clone(), backend.Buffers())
-        features: list[Tensor | int] = [_OWN_CHANNELS, *(part.clone() for part in _passes(extra))]
-        blends = [backend.blend(projection, part, MIN_TRANSMITTANCE, backend.Buffers()) for part in features]
-        ctx.projection, ctx.blends, ctx.shapes = projection, blends, [extra.shape, *(p.shape for p in parameters)]
-        own, *others = (blended.image[:, : projection.height, : projection.width] for blended in blends)
+        projection = backend.project(
+            table, len(extra), sh_bases, replace(viewport, vector=camera.detach()), backend.buffers()
+        )
+        features: list[Tensor | int] = [_OWN_CHANNELS, *_passes(extra)]
+        blends = [backend.blend(projection, part, MIN_TRANSMITTANCE, backend.buffers()) for part in features]
+        ctx.backend, ctx.projection, ctx.blends = backend, projection, blends
+        ctx.shapes = [tensor.shape for tensor in (extra, *parameters)]
+        own, *others = (blended.image[:, : viewport.height, : viewport.width] for blended in blends)
         return own.clone(), torch.cat([own[:0], *(image[:-1] for image in others)])[: extra.shape[1]]
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_own: Tensor, d_extra_planes: Tensor) -> tuple[Tensor | None, ...]:
-        projection, (count, channels) = ctx.projection, ctx.shapes[0]
+        backend, projection, (count, channels) = ctx.backend, ctx.projection, ctx.shapes[0]
         screens = []
         for blended, d_planes in zip(ctx.blends, (d_own, *d_extra_planes.split(layout.MAX_CHANNELS)), strict=False):
-            d_image = torch.zeros_like(blended.image)
-            d_image[: len(d_planes), : projection.height, : projection.width] = d_planes
-            screens.append(backend.blend_backward(projection, blended, d_image, backend.Buffers()))
+            planes, height, width = (
+                have - used for have, used in zip(blended.image.shape, d_planes.shape, strict=True)
+            )
+            d_image = pad(d_planes, (0, width, 0, height, 0, planes)) if planes or height or width else d_planes
+            screens.append(backend.blend_backward(projection, blended, d_image.contiguous(), backend.buffers()))
         screen, d_extra = screens[0], [d_own.new_empty(count, 0)]
         for other in screens[1:]:
             screen[:, : layout.WEIGHT] += other[:, : layout.WEIGHT]
             d_extra.append(backend.unpack(other, count, layout.CHANNELS, layout.MAX_CHANNELS))
-        d_table, d_pose = backend.project_backward(projection, screen)
-        d_camera = torch.nn.functional.pad(d_pose.flatten(), (0, layout.CAMERA_FIELDS - d_pose.numel()))
+        d_table = torch.zeros_like(projection.table)
+        d_pose = backend.project_backward(projection, screen, d_table, None)
+        d_camera = pad(d_pose.flatten(), (0, layout.CAMERA_FIELDS - d_pose.numel()))
         d_parameters = (
             backend.unpack(d_table, count, first, *shape[1:]) if needed else None
-            for first, shape, needed in zip(_FIRST_FIELDS, ctx.shapes[1:], ctx.needs_input_grad[3:], strict=True)
+            for first, shape, needed in zip(_FIRST_FIELDS, ctx.shapes[1:], ctx.needs_input_grad[5:], strict=True)
         )
-        return d_camera, None, torch.cat(d_extra, dim=1)[:, :channels], *d_parameters
+        return None, None, None, d_camera, torch.cat(d_extra, dim=1)[:, :channels], *d_parameters
 
 
 def rasterize(
@@ -93,7 +109,7 @@ def rasterize(
     Splats with a non-finite parameter or a zero quaternion are not drawn, and their gradients are zero.
 
     Args:
-        splats: on the CPU; any floating type, though the arithmetic is float32.
+        splats: on the CPU or a CUDA GPU, which picks the back end. Of any floating type; the arithmetic is float32.
         camera: in world coordinates, which are the splats' means plus their origin.
         cam_from_world: (4, 4) or (3, 4), used in place of the camera's pose when that needs a gradient.
         extra: (N, C) further values to blend, for any C.
@@ -110,22 +126,27 @@ def rasterize(
         raise ValueError(f"sh_degree must be from 0 to {splats.sh_degree} for these splats; got {sh_degree}")
     if not near > 0:
         raise ValueError(f"near must be positive; got {near}")
-    if not all(tensor.is_cpu for tensor in (extra, *splats.tensors)):
-        raise ValueError("this version draws on the CPU only; move the splats there with .cpu()")
+    if len(found := {tensor.device for tensor in (extra, *splats.tensors)}) > 1:
+        raise ValueError(f"the splats and extra must be on one device; got {', '.join(sorted(map(str, found)))}")
 
     spread = spread_for(splats.antialiased if antialiased is None else antialiased)
-    vector = camera_vector(camera.recentred(splats.origin), near, spread)
+    backend = devices.backend_for(splats.means.device)
+    viewport = viewport_of(backend, camera.recentred(splats.origin), near, spread)
+    vector = viewport.vector
     if cam_from_world is not None:
         if cam_from_world.shape not in ((4, 4), (3, 4)):
             raise ValueError(f"cam_from_world must have shape (4, 4) or (3, 4); got {tuple(cam_from_world.shape)}")
-        rotation, translation = cam_from_world[:3].double().split(3, dim=1)
-        pose = torch.cat([rotation, translation + rotation @ rotation.new_tensor(splats.origin)[:, None]], dim=1)
+        rotation, translation = cam_from_world[:3].to(vector.device, torch.float64).split(3, dim=1)
+        pose = torch.cat(
+            [rotation, translation + rotation @ backend.upload(np.asarray(splats.origin, np.float64))[:, None]], dim=1
+        )
         vector = torch.cat([pose.flatten().float(), vector[pose.numel() :]])
 
-    own, extra_planes = _Rasterize.apply(vector, (sh_degree + 1) ** 2, *(t.float() for t in (extra, *splats.tensors)))
+    tensors = (tensor.float() for tensor in (extra, *splats.tensors))
+    own, extra_planes = _Rasterize.apply(backend, viewport, (sh_degree + 1) ** 2, vector, *tensors)
     rgb, depth_sum, transmittance = own.split((3, 1, 1))
     color, alpha = rgb.permute(1, 2, 0), 1 - transmittance[0]
     if background is not None:
-        color = color + transmittance[0, :, :, None] * torch.as_tensor(background, dtype=torch.float32)
+        color = color + transmittance[0, :, :, None] * backend.upload(torch.as_tensor(background, dtype=torch.float32))
     depth = depth_sum[0] / alpha.clamp(min=1e-6)
     return Rendering(color, alpha, depth, extra_planes.permute(1, 2, 0) if extra.shape[1] else None)

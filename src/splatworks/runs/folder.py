@@ -98,11 +98,3 @@ def peak_memory_bytes() -> int | None:
 
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return peak if sys.platform == "darwin" else 1024 * peak
-
-
-def choose_device(device: str) -> str:
-    if device == "cuda":
-        raise SplatworksError("This version has no GPU back end. Use --device cpu, or leave the option out.")
-    if device not in ("auto", "cpu"):
-        raise SplatworksError(f"There is no device {device!r}. Choose auto, cpu or cuda.")
-    return "cpu"

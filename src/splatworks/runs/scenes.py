@@ -9,6 +9,7 @@ from splatworks.capture.lenses import through_lens, views_of
 from splatworks.capture.types import Capture, Photo
 from splatworks.formats.splat_ply import read_ply
 from splatworks.geometry.splats import Splats
+from splatworks.kernels.backend import Backend
 from splatworks.rendering.scene import Scene
 from splatworks.runs.folder import RunFolder
 
@@ -16,12 +17,12 @@ WHITE = (1.0, 1.0, 1.0)
 SceneSource = str | Path | Splats
 
 
-def open_scene(scene: SceneSource) -> Scene:
+def open_scene(scene: SceneSource, backend: Backend) -> Scene:
     """From a scene file, a run folder, or splats in memory."""
     if isinstance(scene, Splats):
-        return Scene(scene)
+        return Scene(scene, backend)
     path = Path(scene)
-    return Scene(read_ply(RunFolder(path).scene if path.is_dir() else path))
+    return Scene(read_ply(RunFolder(path).scene if path.is_dir() else path), backend)
 
 
 def run_of(scene: SceneSource) -> RunFolder | None:

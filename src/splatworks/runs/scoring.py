@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from splatworks import progress
 from splatworks.capture.lenses import coverage, prepare_lenses
 from splatworks.capture.pictures import load_photo
 from splatworks.capture.types import Photo, Picture
 from splatworks.kernels import layout
-from splatworks.kernels.cpu import backend
+from splatworks.kernels.backend import Backend, Buffers
 from splatworks.rendering.scene import Scene
 from splatworks.runs.scenes import WHITE, photograph
+from splatworks.training.picture_cache import upload_picture
 
 
 @dataclass(frozen=True)
@@ -35,23 +35,23 @@ class Scores:
     views: list[ViewScore]
 
 
-def compare(rendered: np.ndarray, picture: Picture, buffers: backend.Buffers) -> tuple[float, float] | None:
+def compare(rendered: np.ndarray, picture: Picture, backend: Backend, buffers: Buffers) -> tuple[float, float] | None:
     """(PSNR, SSIM) of a render (H, W, 3) over the picture's unmasked pixels. None if it has none."""
     height, width, _ = rendered.shape
     image = buffers.get("rendered", 4, *backend.padded_size(height, width)).zero_()
-    image.numpy()[:3, :height, :width] = rendered.transpose(2, 0, 1)
-    color = torch.tensor([*np.eye(3, 4).ravel(), *WHITE], dtype=torch.float32)
-    sums, _ = backend.photometric_loss(image, picture.rgb, picture.alpha, picture.mask, color, (0, 0), buffers)
+    image[:3, :height, :width] = backend.upload(rendered).permute(2, 0, 1)
+    color = backend.upload(np.array([*np.eye(3, 4).ravel(), *WHITE], np.float32))
+    sums = backend.photometric_loss(image, upload_picture(backend, picture), color, (0.0, 0.0), buffers)[0].tolist()
     if not (counted := sums[layout.COUNTED]):
         return None
-    return -10 * math.log10(max(sums[layout.SQUARED_ERROR] / counted, 1e-10)), float(sums[layout.SIMILARITY] / counted)
+    return -10 * math.log10(max(sums[layout.SQUARED_ERROR] / counted, 1e-10)), sums[layout.SIMILARITY] / counted
 
 
 def score(
     scene: Scene, photos: Sequence[Photo], observe: Callable[[Photo, Picture, np.ndarray], None] | None = None
 ) -> Scores | None:
     """None if no photo has a pixel that counts. `observe` is shown each photo, its pixels and its render."""
-    views, buffers = [], backend.Buffers()
+    views, buffers = [], scene.backend.buffers()
     prepare_lenses(photos)
     with progress.task("Scoring", len(photos)) as update:
         for done, photo in enumerate(photos):
@@ -59,7 +59,7 @@ def score(
             if (covered := coverage(photo)) is not None:
                 mask = covered * (np.uint8(255) if picture.mask is None else picture.mask)
                 picture = Picture(picture.rgb, picture.alpha, mask)
-            if scores := compare(rendered, picture, buffers):
+            if scores := compare(rendered, picture, scene.backend, buffers):
                 views.append(ViewScore(photo.name, *scores))
             if observe:
                 observe(photo, picture, rendered)

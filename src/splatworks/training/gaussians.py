@@ -6,7 +6,7 @@ from torch import Tensor
 
 from splatworks.geometry.splats import Splats
 from splatworks.kernels import layout
-from splatworks.kernels.cpu import backend
+from splatworks.kernels.backend import Backend, Blended, Projection, Viewport
 from splatworks.training import density
 from splatworks.training.recipe import Recipe, decay
 
@@ -24,36 +24,36 @@ MIN_TRANSMITTANCE = 2e-3  # half a level of an 8-bit picture
 class Gaussians:
     """Splats in training. `pixel_angle` is the radians that a pixel spans at the working size."""
 
-    def __init__(self, splats: Splats, recipe: Recipe, views: int, pixel_angle: float) -> None:
-        self.recipe, self._views, self._pixel_angle = recipe, views, pixel_angle
+    def __init__(self, backend: Backend, splats: Splats, recipe: Recipe, views: int, pixel_angle: float) -> None:
+        self.backend, self.recipe, self._views, self._pixel_angle = backend, recipe, views, pixel_angle
         self.count, self.table = len(splats), backend.pack(*splats.tensors)
         self.optimizer = self.table.new_zeros(len(self.table), layout.STATE_FIELDS, layout.GROUP)
-        self._buffers = backend.Buffers()
-        self._drawn: tuple[backend.Projection, backend.Blended] | None = None
+        self._buffers = backend.buffers(recipe.max_splats)
+        self._drawn: tuple[Projection, Blended] | None = None
 
     def __len__(self) -> int:
         return self.count
 
-    def draw(self, camera: Tensor, step: int) -> Tensor:
+    def draw(self, viewport: Viewport, step: int) -> Tensor:
         degree = min(int(3 * step / (ALL_HARMONICS_FROM * self.recipe.steps)), self.recipe.sh_degree)
-        projection = backend.project(self.table, self.count, (degree + 1) ** 2, camera, self._buffers)
-        self._drawn = projection, backend.blend(projection, 3, MIN_TRANSMITTANCE, self._buffers)
+        projection = self.backend.project(self.table, self.count, (degree + 1) ** 2, viewport, self._buffers)
+        self._drawn = projection, self.backend.blend(projection, 3, MIN_TRANSMITTANCE, self._buffers)
         return self._drawn[1].image
 
     def update(self, d_image: Tensor, step: int) -> Tensor:
         assert self._drawn is not None
         (projection, blended), self._drawn = self._drawn, None
-        screen = backend.blend_backward(projection, blended, d_image, self._buffers)
-        d_pose = backend.project_backward_and_step(projection, screen, self.optimizer, self._rates(step))
+        screen = self.backend.blend_backward(projection, blended, d_image, self._buffers)
+        d_pose = self.backend.project_backward(projection, screen, self.optimizer, self._rates(step))
         if density.is_due(step + 1, self.recipe):
             self.table, self.optimizer, self.count = density.refine(
-                self.table, self.optimizer, self.count, step + 1, self.recipe, self._views
+                self.backend, (self.table, self.optimizer), self.count, step + 1, self.recipe, self._views
             )
         return d_pose
 
     def splats(self, origin: np.ndarray) -> Splats:
         def column(first: int, *shape: int) -> Tensor:
-            return backend.unpack(self.table, self.count, first, *shape)
+            return self.backend.unpack(self.table, self.count, first, *shape)
 
         return Splats(
             column(layout.MEANS, 3),
@@ -66,11 +66,17 @@ class Gaussians:
         )
 
     def state(self) -> dict[str, np.ndarray]:
-        return {"count": np.array(self.count), "table": self.table.numpy(), "optimizer": self.optimizer.numpy()}
+        return {
+            "count": np.array(self.count),
+            "table": self.table.cpu().numpy(),
+            "optimizer": self.optimizer.cpu().numpy(),
+        }
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.count = int(state["count"])
-        self.table, self.optimizer = torch.tensor(state["table"]), torch.tensor(state["optimizer"])
+        self.table, self.optimizer = (
+            torch.tensor(state[name], device=self.backend.device) for name in ("table", "optimizer")
+        )
 
     def _rates(self, step: int) -> Tensor:
         mean, rotation, scale, opacity, color, harmonic = (
@@ -78,4 +84,4 @@ class Gaussians:
             for rates in (MEAN_RATES, ROTATION_RATES, SCALE_RATES, OPACITY_RATES, COLOR_RATES, HARMONIC_RATES)
         )
         rates = [mean * self._pixel_angle] * 3 + [rotation] * 4 + [scale] * 3 + [opacity] + [color] * 3 + [harmonic]
-        return torch.tensor(rates, dtype=torch.float32)
+        return self.backend.upload(np.array(rates, np.float32))

@@ -17,9 +17,10 @@ from torch import Tensor
 from splatworks import progress
 from splatworks.capture.types import View
 from splatworks.errors import SplatworksError
+from splatworks.geometry.camera import Camera
 from splatworks.kernels import layout
-from splatworks.kernels.cpu import backend
-from splatworks.rendering.drawing import camera_vector, near_plane, spread_for
+from splatworks.kernels.backend import Backend, Viewport
+from splatworks.rendering.drawing import near_plane, spread_for, viewport_of
 from splatworks.training import checkpoint
 from splatworks.training.corrections import Exposures, Poses
 from splatworks.training.picture_cache import PictureCache
@@ -36,11 +37,13 @@ _LOSS_SCALE = 1e5  # Adam ignores it, and it keeps squared gradients well inside
 class Model(Protocol):
     """What the loop trains."""
 
+    backend: Backend
+
     def __len__(self) -> int:
         """The number of splats."""
 
-    def draw(self, camera: Tensor, step: int) -> Tensor:
-        """Red, green, blue and transmittance as padded planes, for a camera vector."""
+    def draw(self, viewport: Viewport, step: int) -> Tensor:
+        """Red, green, blue and transmittance as padded planes."""
 
     def update(self, d_image: Tensor, step: int) -> Tensor:
         """Learn from the last drawing's gradient. Returns the gradient of the (3, 4) pose."""
@@ -73,7 +76,9 @@ class Trainer:
     ) -> None:
         self.model, self.views, self.pictures, self.recipe = model, views, pictures, recipe
         self.step, self.seconds, self.history = 0, 0.0, np.zeros((recipe.steps, 2))
-        self.origin, self._buffers = origin, backend.Buffers()
+        self.origin, self._buffers = origin, model.backend.buffers()
+        self.backend = model.backend
+        self._undigested: Callable[[], np.ndarray] | None = None
         self._cameras = [view.camera.recentred(origin) for view in views]
         self._near = [near_plane(points, camera) for camera in self._cameras]
         centers = {view.photo.name: camera.center for view, camera in zip(views, self._cameras, strict=True)}
@@ -99,58 +104,76 @@ class Trainer:
                     raise KeyboardInterrupt
         if checkpoint_path and time.monotonic() - saved > CHECKPOINT_SECONDS / 3:
             checkpoint.save(checkpoint_path, self.state())
+        self._digest()
 
     def take_step(self) -> None:
-        recipe, index = self.recipe, self._next_view()
-        view, done = self.views[index], self.step / recipe.steps
+        recipe, backend, index = self.recipe, self.backend, self._view_at(self.step)
+        view = self.views[index]
         photo, level = self._photos[view.photo.name], self._level(self.step, view)
-        picture, downscale = self.pictures.get(view, level), recipe.downscale * level
-        camera = self._cameras[index].downscaled(downscale)
-        if recipe.refine_poses:
-            camera = replace(camera, cam_from_world=self.poses.corrected(photo, camera.cam_from_world))
-        vector = camera_vector(camera, self._near[index], spread_for(recipe.antialiased, downscale))
-        image = self.model.draw(vector, self.step)
+        target, downscale = self.pictures.target(view, level), recipe.downscale * level
+        camera = self._posed(index).downscaled(downscale)
+        viewport = viewport_of(backend, camera, self._near[index], spread_for(recipe.antialiased, downscale))
+        image = self.model.draw(viewport, self.step)
+        self._digest()  # drawing has waited for the device, so the last step's numbers cost no second wait
 
-        # Behind a changing background, only the right opacity explains the photo, so the scene suits any viewer's.
+        # Behind a changing background only the right opacity explains the photo, so the scene suits any viewer's.
         background = recipe.random("background", self.step).random(3)
-        color = torch.from_numpy(np.concatenate([self.exposures.matrix(photo).ravel(), background], dtype=np.float32))
-        scale = _LOSS_SCALE / picture.rgb.size
+        color = backend.upload(np.concatenate([self.exposures.matrix(photo).ravel(), background], dtype=np.float32))
+        scale = _LOSS_SCALE / target[0].numel()
         weights = scale * (1 - SSIM_WEIGHT), scale * SSIM_WEIGHT
-        sums, d_image = backend.photometric_loss(image, picture.rgb, picture.alpha, picture.mask, color, weights, self._buffers)
-        if not np.isfinite(sums).all():
-            raise SplatworksError(
-                f"The loss on {view.photo.name} stopped being finite at step {self.step}. Check that photo's pose."
-            )
+        sums, d_image = backend.photometric_loss(image, target, color, weights, self._buffers)
         d_pose = self.model.update(d_image, self.step)
-
-        if done >= CORRECTIONS_FROM:
-            if recipe.exposure:
-                self.exposures.step(photo, sums[layout.COLOR_GRADIENT :], decay(*EXPOSURE_RATES, done))
-            if recipe.refine_poses:
-                gradient = self.poses.gradient(camera.cam_from_world, d_pose.double().numpy())
-                self.poses.step(photo, gradient, decay(*POSE_RATES, done) * recipe.downscale / view.camera.fx)
-        mean_square = sums[layout.SQUARED_ERROR] / max(sums[layout.COUNTED], 1)
-        self.history[self.step] = -10 * math.log10(max(mean_square, 1e-10)), len(self.model)
+        self._undigested = backend.fetch(torch.cat([sums, d_pose.flatten()]))
+        self.history[self.step, 1] = len(self.model)
         self.step += 1
 
+    def _digest(self) -> None:
+        """Record the last step's loss, and correct its photo."""
+        if self._undigested is None:
+            return
+        (sums, d_pose), self._undigested = np.split(self._undigested(), [layout.LOSS_FIELDS]), None
+        recipe, step = self.recipe, self.step - 1
+        index, done = self._view_at(step), step / recipe.steps
+        view = self.views[index]
+        if not np.isfinite(sums).all():
+            raise SplatworksError(f"The loss on {view.photo.name} is not finite at step {step}. Check its pose.")
+        self.history[step, 0] = -10 * math.log10(max(sums[layout.SQUARED_ERROR] / max(sums[layout.COUNTED], 1), 1e-10))
+        photo = self._photos[view.photo.name]
+        if recipe.exposure and done >= CORRECTIONS_FROM:
+            self.exposures.step(photo, sums[layout.COLOR_GRADIENT :], decay(*EXPOSURE_RATES, done))
+        if recipe.refine_poses and done >= CORRECTIONS_FROM:
+            gradient = self.poses.gradient(self._posed(index).cam_from_world, d_pose.reshape(3, 4))
+            self.poses.step(photo, gradient, decay(*POSE_RATES, done) * recipe.downscale / view.camera.fx)
+
+    def _posed(self, index: int) -> Camera:
+        camera = self._cameras[index]
+        if not self.recipe.refine_poses:
+            return camera
+        return replace(camera, cam_from_world=self.refined_pose(self.views[index].photo.name, camera.cam_from_world))
+
     def refined_pose(self, name: str, cam_from_world: np.ndarray) -> np.ndarray:
-        """A photo's pose in the world as training left it, from the one that it was given."""
+        """A photo's pose as training has left it, from the one that it was given."""
         if not self.recipe.refine_poses or name not in self._photos:
             return cam_from_world
         return self.poses.corrected(self._photos[name], cam_from_world)
 
     def state(self) -> dict[str, np.ndarray]:
         own = {"history": self.history[: self.step], "exposures": self.exposures.state, "poses": self.poses.state}
-        return own | {"seconds": np.array(self.seconds)} | self.model.state()
+        own |= {
+            "seconds": np.array(self.seconds),
+            "undigested": self._undigested() if self._undigested else np.zeros(0),
+        }
+        return own | self.model.state()
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.step, self.seconds = len(state["history"]), float(state["seconds"])
         self.history[: self.step] = state["history"]
         self.exposures.state[:], self.poses.state[:] = state["exposures"], state["poses"]
+        self._undigested = state["undigested"].copy if len(state["undigested"]) else None
         self.model.restore(state)
 
-    def _next_view(self) -> int:
-        epoch, position = divmod(self.step, len(self.views))
+    def _view_at(self, step: int) -> int:
+        epoch, position = divmod(step, len(self.views))
         if epoch != self._epoch:
             self._epoch, self._order = epoch, self.recipe.random("order", epoch).permutation(len(self.views))
         return int(self._order[position])

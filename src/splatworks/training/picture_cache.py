@@ -1,5 +1,6 @@
 """Training pictures, decoded once and kept within a bound on memory."""
 
+import math
 import os
 import tempfile
 import threading
@@ -15,6 +16,7 @@ from splatworks import progress
 from splatworks.capture.picture_files import UnreadablePicture
 from splatworks.capture.pictures import load_picture, shrink
 from splatworks.capture.types import Picture, View
+from splatworks.kernels.backend import Backend, Target
 
 MEMORY_BYTES = 768 * 2**20
 _DECODERS = 8  # at most; each holds a full-size photo
@@ -22,10 +24,19 @@ _DECODERS = 8  # at most; each holds a full-size photo
 _Stored = list[tuple[int, tuple[int, ...]] | None]  # the offset and shape of each plane in the overflow file
 
 
+def upload_picture(backend: Backend, picture: Picture) -> Target:
+    alpha, mask = (None if plane is None else backend.upload(plane) for plane in (picture.alpha, picture.mask))
+    return backend.upload(picture.rgb), alpha, mask
+
+
 class PictureCache:
     """Pictures of views at `downscale` and at coarser levels. What exceeds `limit` bytes goes to a nameless file."""
 
-    def __init__(self, downscale: float, overflow_folder: Path | None = None, limit: int = MEMORY_BYTES) -> None:
+    def __init__(
+        self, backend: Backend, downscale: float, overflow_folder: Path | None = None, limit: int = MEMORY_BYTES
+    ) -> None:
+        self._backend, self._device_room = backend, backend.picture_bytes()
+        self._targets: dict[tuple[View, int], Target] = {}
         self.downscale, self.limit, self.held_bytes = downscale, limit, 0
         self._overflow_folder = overflow_folder
         self._overflow: IO[bytes] | None = None
@@ -46,6 +57,14 @@ class PictureCache:
         with self._lock:
             self._pictures[view, level] = self._keep(picture)
         return picture
+
+    def target(self, view: View, level: int) -> Target:
+        """That picture on the back end's device, where it stays while there is room."""
+        if (target := self._targets.get((view, level))) is None:
+            target = upload_picture(self._backend, self.get(view, level))
+            if (size := sum(plane.numel() for plane in target if plane is not None)) <= self._device_room:
+                self._targets[view, level], self._device_room = target, self._device_room - size
+        return target
 
     def preload(self, views: Sequence[View]) -> dict[str, str]:
         """Decode the views on all cores. Returns the reason, by name, for each photo that cannot be decoded."""
@@ -68,6 +87,7 @@ class PictureCache:
 
     def close(self) -> None:
         self._pictures.clear()
+        self._targets.clear()
         if self._overflow:
             self._overflow.close()
         self._overflow, self.held_bytes = None, 0
@@ -94,7 +114,7 @@ class PictureCache:
             plane = None
             if place is not None:
                 self._overflow.seek(place[0])
-                plane = np.frombuffer(bytearray(self._overflow.read(np.prod(place[1]))), np.uint8).reshape(place[1])
+                plane = np.frombuffer(bytearray(self._overflow.read(math.prod(place[1]))), np.uint8).reshape(place[1])
             planes.append(plane)
         rgb, alpha, mask = planes
         assert rgb is not None

@@ -20,9 +20,10 @@ from splatworks.errors import SplatworksError, file_errors
 from splatworks.formats.splat_ply import write_ply
 from splatworks.jobs.reconstruct import presets
 from splatworks.jobs.reconstruct.reporting import score_and_report
-from splatworks.kernels.cpu import backend
+from splatworks.kernels import devices
+from splatworks.kernels.backend import Backend
 from splatworks.progress import log
-from splatworks.runs.folder import RunFolder, Stopwatch, choose_device
+from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.training import checkpoint
 from splatworks.training.gaussians import Gaussians
 from splatworks.training.loop import Trainer
@@ -47,6 +48,10 @@ class Reconstruction:
 
 
 @file_errors()
+@devices.memory_errors(
+    "Close other programs that use it and add --resume, which continues from the last checkpoint, "
+    "or start again with --overwrite and a smaller --max-splats or a larger --downscale."
+)
 def reconstruct(
     capture: str | Path,
     output: str | Path,
@@ -81,20 +86,20 @@ def reconstruct(
     """
     source, run, clock = Path(capture), RunFolder(Path(output)), Stopwatch()
     _check(model, quality, steps=steps, max_splats=max_splats, downscale=downscale, sh_degree=sh_degree)
-    device = choose_device(device)
     run.check(resume=resume, overwrite=overwrite)
 
+    with clock.stage("kernels"):
+        backend = devices.choose(device)
+        backend.prepare(training=True)
     with clock.stage("poses"):
         posed = open_dataset(source) or _find_poses(source, run, seed, overwrite)
-    with clock.stage("kernels"):
-        backend.prepare(training=True)
     with clock.stage("pictures"):
         train, held_out = split(posed, holdout)
         prepare_lenses(posed.photos)
-        views, preset = _views(train, source), presets.PRESETS[quality]
+        views, preset = _views(train, source), presets.PRESETS[backend.device.type][quality]
         downscale = downscale or presets.working_downscale(preset, [view.camera for view in views])
         run.work.mkdir(parents=True, exist_ok=True)
-    with closing(PictureCache(downscale, run.work)) as pictures:
+    with closing(PictureCache(backend, downscale, run.work)) as pictures:
         with clock.stage("pictures"):
             # Held-out photos are decoded too, so that a damaged one is found before training instead of after it.
             left_out = posed.left_out | pictures.preload([*views, *(views_of(photo)[0] for photo in held_out)])
@@ -103,10 +108,9 @@ def reconstruct(
             _tell_left_out(left_out)
 
         usual_steps, usual_splats = presets.steps_and_splats(preset, [view.camera for view in views], downscale)
-        recipe = Recipe(
-            steps or usual_steps, max_splats or usual_splats, downscale, sh_degree, exposure, refine_poses, antialiased, seed
-        )  # fmt: skip
-        settings = {"model": model, "quality": quality, "device": device, **asdict(recipe)}
+        steps, max_splats = steps or usual_steps, max_splats or usual_splats
+        recipe = Recipe(steps, max_splats, downscale, sh_degree, exposure, refine_poses, antialiased, seed)
+        settings = {"model": model, "quality": quality, "device": backend.device.type, **asdict(recipe)}
         settings["training_photos"] = _fingerprint(train)
         if resume and not run.start.exists() and run.report.exists():
             _check_same(run, run.read_report()["settings"], settings)
@@ -115,13 +119,14 @@ def reconstruct(
         working = views[0].camera.downscaled(downscale)
         log.info(
             "Training on %d photos (%d held out) at %d x %d: %d steps, up to %d splats, on the %s.",
-            len(train), len(held_out), working.width, working.height, recipe.steps, recipe.max_splats, device.upper(),
+            len(train), len(held_out), working.width, working.height, recipe.steps, recipe.max_splats,
+            "CPU" if backend is devices.CPU else "GPU",
         )  # fmt: skip
 
         with clock.stage("start_points"):
             points = _start(run, posed, views, pictures, settings, resume)
         with clock.stage("training"):
-            gaussians, trainer = _set_up(points, views, pictures, recipe)
+            gaussians, trainer = _set_up(backend, points, views, pictures, recipe)
             if resume and run.checkpoint.exists():
                 trainer.restore(checkpoint.load(run.checkpoint))
                 log.info("Continuing from step %d.", trainer.step)
@@ -137,7 +142,7 @@ def reconstruct(
     trained = {photo.name for photo in train}
     score_and_report(
         run, {"settings": settings, "capture": facts | {"left_out": left_out}},
-        [photo for photo in photos if photo.name in trained], held_out, trainer.history, clock,
+        [photo for photo in photos if photo.name in trained], held_out, trainer, clock,
     )  # fmt: skip
     run.finish()
     return _result(run)
@@ -151,8 +156,8 @@ def demo(output: str | Path = "splatworks-demo", **options: Any) -> Reconstructi
 def _check(model: str, quality: str, **numbers: int | None) -> None:
     if model != "gaussians":
         raise SplatworksError(f"There is no model {model!r} in this version. Choose gaussians.")
-    if quality not in presets.PRESETS:
-        raise SplatworksError(f"There is no quality {quality!r}. Choose {', '.join(presets.PRESETS)}.")
+    if quality not in presets.QUALITIES:
+        raise SplatworksError(f"There is no quality {quality!r}. Choose {', '.join(presets.QUALITIES)}.")
     for name, value in numbers.items():
         low, high = _LIMITS[name]
         if value is not None and not (isinstance(value, int) and low <= value <= high):
@@ -195,7 +200,9 @@ def _fingerprint(photos: Sequence[Photo]) -> str:
 
 
 def _check_same(run: RunFolder, before: dict[str, Any], now: dict[str, Any]) -> None:
-    if changes := [f"{key} was {before.get(key)}, not {value}" for key, value in now.items() if before.get(key) != value]:
+    if changes := [
+        f"{key} was {before.get(key)}, not {value}" for key, value in now.items() if before.get(key) != value
+    ]:
         raise SplatworksError(
             f"{run.path} was started differently: {'; '.join(changes)}. "
             "Resume with the same input and options, or start again with --overwrite."
@@ -219,17 +226,21 @@ def _start(
     return points
 
 
-def _set_up(points: Points, views: list[View], pictures: PictureCache, recipe: Recipe) -> tuple[Gaussians, Trainer]:
+def _set_up(
+    backend: Backend, points: Points, views: list[View], pictures: PictureCache, recipe: Recipe
+) -> tuple[Gaussians, Trainer]:
     centers, middle = np.array([view.camera.center for view in views]), np.median(points.xyz, axis=0)
     size = np.median(np.linalg.norm(centers - middle, axis=1))
     origin = middle if np.linalg.norm(middle) > _FAR * size else np.zeros(3)
     splats = seed_splats(points.xyz - origin, points.rgb, centers - origin, recipe)
     pixel_angle = recipe.downscale / float(np.median([view.camera.fx for view in views]))
-    gaussians = Gaussians(splats, recipe, len(views), pixel_angle)
+    gaussians = Gaussians(backend, splats, recipe, len(views), pixel_angle)
     return gaussians, Trainer(gaussians, views, pictures, recipe, points.xyz - origin, origin)
 
 
 def _result(run: RunFolder) -> Reconstruction:
     report = run.read_report()
     scores = report.get("held_out") or {}
-    return Reconstruction(run.path, run.scene, report["summary"]["splats"], scores.get("psnr"), scores.get("ssim"), report)
+    return Reconstruction(
+        run.path, run.scene, report["summary"]["splats"], scores.get("psnr"), scores.get("ssim"), report
+    )

@@ -18,10 +18,18 @@ class Preset:
     splats: int
 
 
+QUALITIES = ("draft", "standard", "best")
 PRESETS = {
-    "draft": Preset(max_pixels=150_000, steps=500, splats=15_000),
-    "standard": Preset(max_pixels=1_000_000, steps=6_000, splats=70_000),
-    "best": Preset(max_pixels=2_500_000, steps=15_000, splats=180_000),
+    "cpu": {
+        "draft": Preset(max_pixels=150_000, steps=500, splats=15_000),
+        "standard": Preset(max_pixels=1_000_000, steps=6_000, splats=70_000),
+        "best": Preset(max_pixels=2_500_000, steps=15_000, splats=180_000),
+    },
+    "cuda": {
+        "draft": Preset(max_pixels=1_000_000, steps=1_500, splats=40_000),
+        "standard": Preset(max_pixels=2_500_000, steps=6_000, splats=100_000),
+        "best": Preset(max_pixels=9_000_000, steps=15_000, splats=200_000),
+    },
 }
 _REFERENCE_VIEWS, _REFERENCE_PIXELS = 50, 150_000
 

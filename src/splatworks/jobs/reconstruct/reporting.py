@@ -11,6 +11,7 @@ from splatworks.report import Figure, Plot, write_report
 from splatworks.runs.folder import RunFolder, Stopwatch, peak_memory_bytes
 from splatworks.runs.scenes import open_scene, to_bytes
 from splatworks.runs.scoring import score
+from splatworks.training.loop import Trainer
 
 FORMAT_VERSION = 1
 _FIGURES = 4
@@ -22,10 +23,10 @@ def score_and_report(
     sections: dict[str, Any],
     train: Sequence[Photo],
     held_out: Sequence[Photo],
-    history: np.ndarray,
+    trainer: Trainer,
     clock: Stopwatch,
 ) -> None:
-    """Score the held-out photos and write both reports. `history` is the trainer's."""
+    """Score the held-out photos and write both reports."""
     pool = held_out or train
     shown, figures = pool[:: -(-len(pool) // _FIGURES)], []
 
@@ -34,7 +35,7 @@ def score_and_report(
             figures.append(_figure(f"{photo.name} ({'held out' if held_out else 'trained on'})", picture, rendered))
 
     with clock.stage("scoring"):
-        scene = open_scene(run.scene)
+        scene = open_scene(run.scene, trainer.backend)
         scores = score(scene, held_out or shown, keep_figure)
     scores = scores if held_out else None
     summary: dict[str, Any] = {"held_out_psnr": scores.psnr, "held_out_ssim": scores.ssim} if scores else {}
@@ -50,7 +51,7 @@ def score_and_report(
         "sizes": {run.scene.name: scene_bytes},
         "held_out": scores,
     }
-    plots = [*_progress_plots(history), _camera_plot(train, held_out)]
+    plots = [*_progress_plots(trainer.history), _camera_plot(train, held_out)]
     write_report(run.path, report, title=run.path.resolve().name, figures=figures, plots=plots)
 
 

@@ -14,8 +14,6 @@ from numba.extending import register_jitable
 from splatworks.kernels.cpu.binning import SLOT_MASK
 from splatworks.kernels.cpu.lanes import (
     LANES,
-    ceil,
-    floor,
     keep,
     lane_numbers,
     lowest_bit,
@@ -39,19 +37,19 @@ from splatworks.kernels.cpu.memory import (
     store_ints,
     store_totals,
 )
-from splatworks.kernels.cpu.tables import get3
-from splatworks.kernels.cpu.tiling import BLOCK, RECORD, TILE
+from splatworks.kernels.cpu.tiling import BLOCK, TILE
 from splatworks.kernels.formulas.compositing import alpha_of, blend, blend_backward
-from splatworks.kernels.formulas.gaussian import add_moments, anchor, half_extents, sample, span
-from splatworks.kernels.formulas.primitives import Values
-from splatworks.kernels.formulas.vectors import clamp
-from splatworks.kernels.layout import CHANNELS, GROUP, MOMENTS, SCREEN_FIELDS, WEIGHT
+from splatworks.kernels.formulas.coverage import cells_between, cells_in_row
+from splatworks.kernels.formulas.gaussian import add_moments, anchor, half_extents, sample
+from splatworks.kernels.formulas.primitives import Values, floor
+from splatworks.kernels.formulas.splatwise import get3
+from splatworks.kernels.formulas.vectors import uniform3
+from splatworks.kernels.layout import CHANNELS, GROUP, MOMENTS, RECORD, SCREEN_FIELDS, WEIGHT
 
 PIXELS = TILE * TILE
 BLOCK_PIXELS = BLOCK * BLOCK
 ACROSS = TILE // BLOCK
 FOOTPRINT = 6
-SLACK = 0.01  # pixels; rounding must not drop a block that a splat reaches
 AHEAD = 8  # visits between asking for a record and using it
 
 
@@ -87,21 +85,18 @@ def _exchange(blocks: Floats, image: Floats, planes: int, tile: int, columns: in
 def _block_masks(footprints: Floats, x0: int, y0: int, halves: Ints) -> None:
     """For a table of one group's footprints, the low and then the high 32 bits of their masks."""
     for part in range(GROUP // LANES):
-        lanes = shifted(footprints, part * LANES)
+        lanes = shifted(footprints, part * LANES), None
         x, y, p = get3(lanes, 0)
         footprint = (x - x0, y - y0, p, *get3(lanes, 3))
-        half_width, half_height = half_extents(footprint)
-        highest, lowest = footprint[1] - half_height - SLACK, footprint[1] + half_height + SLACK
+        extents = half_extents(footprint)
+        top, bottom = cells_between(footprint[1] - extents[1], footprint[1] + extents[1], BLOCK, TILE)
         for half in range(2):
             bits = to_ints(0.0)
-            for row in range(ACROSS // 2):
-                top = spread((half * ACROSS // 2 + row) * BLOCK + 0.5)
-                bottom = top + (BLOCK - 1)
-                left, right = span(footprint, half_width, half_height, top, bottom)
-                first = clamp(ceil((left + (0.5 - BLOCK - SLACK)) * (1 / BLOCK)), 0.0, ACROSS)
-                end = clamp(floor((right + (BLOCK - 0.5 + SLACK)) * (1 / BLOCK)), first, ACROSS)
-                reached = to_ints(keep((highest <= bottom) & (lowest >= top), 1.0))
-                bits = bits | ((reached << to_ints(end)) - (reached << to_ints(first))) << row * ACROSS
+            for i in range(ACROSS // 2):
+                row = spread(half * ACROSS // 2 + i)
+                first, end = cells_in_row(footprint, extents, row, (BLOCK, BLOCK), TILE)
+                reached = to_ints(keep((top <= row) & (row < bottom), 1.0))
+                bits = bits | ((reached << to_ints(end)) - (reached << to_ints(first))) << i * ACROSS
             store_ints(halves, half * GROUP + part * LANES, bits)
 
 
@@ -118,15 +113,7 @@ def _open_blocks(transmittance: Floats, min_transmittance: float) -> int:
 
 @register_jitable
 def _anchored(record: Floats, x0: int, y0: int) -> Values:
-    footprint = (
-        spread(record[0]),
-        spread(record[1]),
-        spread(record[2]),
-        spread(record[3]),
-        spread(record[4]),
-        spread(record[5]),
-    )
-    return anchor(footprint, spread(x0), spread(y0))
+    return anchor(uniform3(record, 0, 1) + uniform3(record, 3, 1), spread(x0), spread(y0))
 
 
 def forward(channels: int) -> Callable[..., None]:

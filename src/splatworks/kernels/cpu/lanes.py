@@ -16,7 +16,7 @@ from numba.extending import lower_builtin, models, overload, register_jitable, r
 
 from splatworks.kernels.cpu.target import host
 from splatworks.kernels.formulas import primitives
-from splatworks.kernels.formulas.primitives import Value, maximum, where
+from splatworks.kernels.formulas.primitives import Value, floor, maximum, where
 
 LANES = host().lanes
 I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
@@ -138,9 +138,8 @@ define(primitives.where, lambda *_: (floats, (bools, floats, floats), ir.IRBuild
 define(primitives.minimum, lambda *_: (floats, (floats, floats), _pick("<")))
 define(primitives.maximum, lambda *_: (floats, (floats, floats), _pick(">")))
 define(primitives.sqrt, lambda *_: (floats, (floats,), _math("sqrt")))
+define(primitives.floor, lambda *_: (floats, (floats,), _math("floor")))
 
-floor = instruction(floats, floats)(_math("floor"))
-ceil = instruction(floats, floats)(_math("ceil"))
 absolute = instruction(floats, floats)(_math("fabs"))
 spread = instruction(floats, floats)(lambda builder, x: x)
 lane_numbers = instruction(floats)(lambda builder: ir.Constant(floats.llvm, [float(i) for i in range(LANES)]))
@@ -207,11 +206,7 @@ def _log2(x):  # type: ignore[no-untyped-def]
 
 overload(primitives.exp2)(lambda x: _exp2)
 overload(primitives.log2)(lambda x: _log2)
-
-
-@register_jitable
-def is_finite(x: Value) -> Value:
-    return absolute(x) < 3e38
+register_jitable(primitives.unrolled)
 
 
 @register_jitable

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
-import numpy as np
 import torch
 
 from splatworks.errors import SplatworksError
@@ -54,6 +53,11 @@ def _fork_join() -> Callable[[Any, Any, int, int], None]:
     return parallel
 
 
+@functools.cache
+def _announce() -> None:
+    log.warning("Compiling kernels for this processor. This happens once and takes up to a minute.")
+
+
 def _compile(names: list[str], directory: Path) -> None:
     # Numba only lowers; the compiler optimises once, after inlining.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
@@ -76,7 +80,7 @@ def prepare(names: Iterable[str]) -> None:
         found = {name: cache.load(cache.folder(), name) for name in names if name not in _loaded}
         missing = [name for name, compiled in found.items() if compiled is None]
         if missing:
-            log.warning("Compiling kernels for this processor. This happens once and takes up to a minute.")
+            _announce()
             _compile(missing, cache.writable_folder())
             found |= {name: cache.load(cache.writable_folder(), name) for name in missing}
         for name, compiled in found.items():
@@ -85,7 +89,7 @@ def prepare(names: Iterable[str]) -> None:
 
 
 def launch(name: str, items: int, *args: Any) -> None:
-    """Run a kernel once for each of `items` work items. A pointer takes a contiguous tensor or byte array, or None."""
+    """Run a kernel once for each of `items` work items. A pointer takes a contiguous CPU tensor, or None."""
     if name not in _loaded:
         prepare([name])
     kernel = _loaded[name]
@@ -93,9 +97,6 @@ def launch(name: str, items: int, *args: Any) -> None:
     for dtype, arg in zip(kernel.dtypes, args, strict=True):
         if dtype is None or arg is None:
             values.append(arg or 0)
-        elif isinstance(arg, np.ndarray):
-            assert dtype is torch.uint8 and arg.dtype == np.uint8 and arg.flags.c_contiguous, name
-            values.append(arg.ctypes.data)
         else:
             assert arg.dtype is dtype and arg.is_cpu and arg.is_contiguous(), name
             values.append(arg.data_ptr())

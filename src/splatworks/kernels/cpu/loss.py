@@ -20,8 +20,15 @@ from splatworks.kernels.cpu.memory import (
 )
 from splatworks.kernels.cpu.tiling import LOSS_HEIGHT, LOSS_WIDTH, TILE
 from splatworks.kernels.formulas.primitives import Value, Values, Vec3
-from splatworks.kernels.formulas.similarity import WINDOW, WINDOW_RADIUS, develop, loss_backward, ssim
-from splatworks.kernels.formulas.vectors import apply_transposed, dot
+from splatworks.kernels.formulas.similarity import (
+    WINDOW,
+    WINDOW_RADIUS,
+    develop,
+    develop_backward,
+    loss_backward,
+    over_background,
+    ssim,
+)
 from splatworks.kernels.layout import ABSOLUTE_ERROR, COLOR_GRADIENT, COUNTED, LOSS_FIELDS, SIMILARITY, SQUARED_ERROR
 
 TAPS = len(WINDOW)
@@ -68,11 +75,6 @@ def _three(values: Floats, first: int, step: int) -> Vec3:
 
 
 @register_jitable
-def _spread3(values: Floats, first: int, step: int) -> Vec3:
-    return spread(values[first]), spread(values[first + step]), spread(values[first + 2 * step])
-
-
-@register_jitable
 def _add(sums: Floats, field: int, value: Value) -> None:
     store(sums, field * LANES, load(sums, field * LANES) + value)
 
@@ -83,7 +85,6 @@ def _gather(planes: Floats, c: int, image: Values, target: Values, color: Floats
     pixels, pitch, image_plane = image
     rgb, alpha, has_alpha, _, _, width, height = target
     x0, y0, columns, rows = box
-    gains, bias, background = _spread3(color, 4 * c, 1), spread(color[4 * c + 3]), spread(color[12 + c])
     for row in range(rows + 4 * WINDOW_RADIUS):
         y = y0 + row - 2 * WINDOW_RADIUS
         for vector in range((columns + 2 * MARGIN) // LANES):
@@ -92,10 +93,10 @@ def _gather(planes: Floats, c: int, image: Values, target: Values, color: Floats
             if 0 <= y < height and 0 <= x < width:
                 counts = _counts(target, x, y)
                 transmittance = load(pixels, 3 * image_plane + y * pitch + x)
-                rendered = develop(_three(pixels, y * pitch + x, image_plane), transmittance, gains, bias, background)
+                rendered = develop(_three(pixels, y * pitch + x, image_plane), transmittance, color, c)
                 photographed = _fraction(rgb, x, c * height + y, width)
                 if has_alpha:
-                    photographed += (1.0 - _fraction(alpha, x, y, width)) * background
+                    photographed = over_background(photographed, _fraction(alpha, x, y, width), color, c)
             i = row * STRIDE + vector * LANES
             store(planes, i, counts * rendered)
             store(planes, PLANE + i, counts * photographed)
@@ -141,19 +142,15 @@ def _undevelop(image: Values, d_pixels: Floats, color: Floats, box: Values, sums
     """Carry the gradient, in place, from the developed colours back to the rendered colour and transmittance."""
     pixels, pitch, plane = image
     x0, y0, columns, rows = box
-    gains = _spread3(color, 0, 1), _spread3(color, 4, 1), _spread3(color, 8, 1)
     for y in range(y0, y0 + rows):
         for vector in range(columns // LANES):
             i = y * pitch + x0 + vector * LANES
-            d_developed = _three(d_pixels, i, plane)
-            d_rgb = apply_transposed(gains, d_developed)
-            inputs = (*_three(pixels, i, plane), 1.0 - load(pixels, 3 * plane + i))
-            for c in range(3):
-                store(d_pixels, c * plane + i, d_rgb[c])
-                for j in range(4):
-                    _add(sums, COLOR_GRADIENT + 4 * c + j, d_developed[c] * inputs[j])
-            d_transmittance = dot(d_developed, _spread3(color, 12, 1)) - dot(d_developed, _spread3(color, 3, 4))
-            store(d_pixels, 3 * plane + i, d_transmittance)
+            rgb, transmittance = _three(pixels, i, plane), load(pixels, 3 * plane + i)
+            d_pixel, d_matrix = develop_backward(rgb, transmittance, color, _three(d_pixels, i, plane))
+            for c in range(len(d_pixel)):
+                store(d_pixels, c * plane + i, d_pixel[c])
+            for j in range(len(d_matrix)):
+                _add(sums, COLOR_GRADIENT + j, d_matrix[j])
 
 
 def photometric(

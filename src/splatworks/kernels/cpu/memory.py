@@ -4,8 +4,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.extending import overload, register_jitable
 
-from splatworks.kernels.cpu.lanes import F32, I32, I64, LANES, bools, call, floats, instruction, ints, shuffle
+from splatworks.kernels.cpu.lanes import F32, I32, I64, LANES, bools, call, floats, instruction, ints, shuffle, spread
+from splatworks.kernels.formulas import primitives
+from splatworks.kernels.formulas.primitives import get, where
 from splatworks.kernels.layout import GROUP
 
 _BYTE = ir.IntType(8)
@@ -63,6 +66,19 @@ shifted = instruction(None, None, types.int64)(lambda builder, pointer, index: b
 load = instruction(floats, None, types.int64)(lambda builder, pointer, i: _load(builder, pointer, i, floats.llvm))
 store = instruction(types.none, None, types.int64, floats)(lambda builder, *args: _store(builder, *args))
 store_ints = instruction(types.none, None, types.int64, ints)(lambda builder, *args: _store(builder, *args))
+
+
+overload(primitives.uniform)(lambda values, index: lambda values, index: spread(values[index]))
+overload(primitives.get)(lambda lanes, field: lambda lanes, field: load(lanes[0], field * GROUP))
+overload(primitives.get_if)(
+    lambda wanted, lanes, field: lambda wanted, lanes, field: get(lanes, field) if wanted else spread(0.0)
+)
+overload(primitives.put)(
+    lambda lanes, field, value: (
+        lambda lanes, field, value: store(lanes[0], field * GROUP, where(lanes[1], value, get(lanes, field)))
+    )
+)
+register_jitable(primitives.put_if)
 
 
 @instruction(floats, None, types.int64)

@@ -1,40 +1,14 @@
-"""Reading and writing tables (see `layout`) inside kernels."""
+"""Kernels that move splats into, out of and between tables (see `layout`)."""
 
-from numba.extending import register_jitable
-
-from splatworks.kernels.cpu.memory import Floats, Longs, load, shifted, store
-from splatworks.kernels.formulas.primitives import Value, Vec3
+from splatworks.kernels.cpu.memory import Floats, Longs, shifted
 from splatworks.kernels.layout import GROUP
-
-
-@register_jitable
-def get(lanes: Floats, field: int) -> Value:
-    """One field of the splats whose first field starts at `lanes`."""
-    return load(lanes, field * GROUP)
-
-
-@register_jitable
-def get3(lanes: Floats, field: int) -> Vec3:
-    return get(lanes, field), get(lanes, field + 1), get(lanes, field + 2)
-
-
-@register_jitable
-def put(lanes: Floats, field: int, value: Value) -> None:
-    store(lanes, field * GROUP, value)
-
-
-@register_jitable
-def put3(lanes: Floats, field: int, values: Vec3) -> None:
-    put(lanes, field, values[0])
-    put(lanes, field + 1, values[1])
-    put(lanes, field + 2, values[2])
 
 
 def copy(
     chunk: int,
     chunk_groups: int,
-    count: int,
     rows: Floats,
+    count: int,
     width: int,
     table: Floats,
     fields: int,
@@ -53,7 +27,9 @@ def copy(
                 row[i] = column[i * GROUP]
 
 
-def take(chunk: int, chunk_groups: int, count: int, indices: Longs, source: Floats, target: Floats, fields: int) -> None:
+def take(
+    chunk: int, chunk_groups: int, count: int, indices: Longs, source: Floats, target: Floats, fields: int
+) -> None:
     """Make splat i of `target` a copy of splat `indices[i]` of `source`."""
     for splat in range(chunk * chunk_groups * GROUP, min((chunk + 1) * chunk_groups * GROUP, count)):
         index = indices[splat]

@@ -2,7 +2,6 @@
 
 TILE = 32  # pixels along a tile's side; its state then stays in the L1 cache
 BLOCK = 4  # pixels along a block's side; a tile's 64 blocks fit one bit mask
-RECORD = 16  # floats for each projected splat, which is one cache line: the footprint, then channels from field 8
 
 # A table of int32 boxes: the tiles that a splat touches, with exclusive ends, and its depth's bits.
 LEFT, TOP, RIGHT, BOTTOM, DEPTH_BITS, BOX_FIELDS = range(6)

@@ -10,6 +10,7 @@ Vec3: TypeAlias = tuple[Value, Value, Value]
 Vec4: TypeAlias = tuple[Value, Value, Value, Value]
 Mat3: TypeAlias = tuple[Vec3, Vec3, Vec3]  # by rows
 Values: TypeAlias = tuple[Any, ...]
+Lanes: TypeAlias = tuple[Any, ...]  # where some splats are in a table, and which of them are active
 
 
 def where(condition: Value, yes: Value, no: Value) -> Value:
@@ -36,3 +37,37 @@ def exp2(x: Value) -> Value:
 def log2(x: Value) -> Value:
     """The base-2 logarithm, for positive, normal x."""
     return np.log2(x)
+
+
+def floor(x: Value) -> Value:
+    return np.floor(x)
+
+
+def unrolled(count: int) -> range:
+    """For a loop whose constant length lets its counter index tuples."""
+    return range(count)
+
+
+def uniform(values: Any, index: int) -> Value:
+    """One element of an array, in every lane."""
+    return values[index]
+
+
+def get(lanes: Lanes, field: int) -> Value:
+    """One field of the splats. What an inactive lane gets is undefined."""
+    return lanes[0][field]
+
+
+def get_if(wanted: bool, lanes: Lanes, field: int) -> Value:
+    """`get`, or else zeros without a look at the field, which then need not exist."""
+    return get(lanes, field) if wanted else 0.0
+
+
+def put(lanes: Lanes, field: int, value: Value) -> None:
+    """Set one field of the active splats."""
+    np.copyto(lanes[0][field], value, where=lanes[1])
+
+
+def put_if(wanted: bool, lanes: Lanes, field: int, value: Value) -> None:
+    if wanted:
+        put(lanes, field, value)

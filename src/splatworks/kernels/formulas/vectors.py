@@ -1,6 +1,12 @@
 """Small vectors as tuples."""
 
-from splatworks.kernels.formulas.primitives import Mat3, Value, Vec3, maximum, minimum, sqrt
+from typing import Any
+
+from splatworks.kernels.formulas.primitives import Mat3, Value, Vec3, maximum, minimum, sqrt, uniform
+
+
+def uniform3(values: Any, first: int, step: int) -> Vec3:
+    return uniform(values, first), uniform(values, first + step), uniform(values, first + 2 * step)
 
 
 def clamp(x: Value, low: Value, high: Value) -> Value:
