@@ -27,7 +27,7 @@ from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe, decay
 
 SSIM_WEIGHT = 0.2
-EXPOSURE_RATES = 2e-3, 2e-4
+EXPOSURE_RATES = 5e-4, 5e-5  # any faster, and they take from the scene the part of its colour that turns with the view
 POSE_RATES = 0.15, 0.01  # pixels at the working size
 CORRECTIONS_FROM = 0.1  # share of the steps; before that the scene is too rough to judge a photo by
 CHECKPOINT_SECONDS = 30.0
