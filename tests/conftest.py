@@ -1,12 +1,33 @@
+import os
+from importlib.util import find_spec
+
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+# Triton reads this on import, so one process has either the interpreter or a GPU.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+TRITON = "interpreter" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
 
-@pytest.fixture(scope="session")
-def backend():
+
+def pytest_configure(config):
+    # The interpreter computes inactive lanes too, and NumPy warns of what they hold.
+    config.addinivalue_line("filterwarnings", "ignore::RuntimeWarning:triton.runtime.interpreter")
+
+
+@pytest.fixture(scope="session", params=["cpu", TRITON])
+def backend(request):
+    """Each back end in turn. Select one with `-k cpu`, `-k interpreter` or `-k cuda`."""
     from splatworks.kernels import devices
 
-    return devices.CPU
+    if request.param != "interpreter":
+        return devices.backend_for(torch.device(request.param))
+    if find_spec("triton") is None:
+        pytest.skip("Triton is not installed")
+    from splatworks.kernels.gpu.backend import GpuBackend
+
+    return GpuBackend(torch.device("cpu"))

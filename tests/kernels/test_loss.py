@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from hypothesis import given
+from backends import examples, sized
 from hypothesis import strategies as st
 
 from splatworks.kernels import layout
@@ -32,8 +32,7 @@ def loss_of(sums):
     return WEIGHTS[0] * sums[layout.ABSOLUTE_ERROR] - WEIGHTS[1] * sums[layout.SIMILARITY]
 
 
-@given(st.integers(0, 2**32), st.integers(1, 210), st.integers(1, 140), st.booleans(), st.booleans())
-def test_sums_and_gradients(backend, seed, width, height, has_alpha, has_mask):
+def assert_matches_reference(backend, seed, width, height, has_alpha, has_mask):
     image, (rgb, alpha, mask), color = problem(backend, np.random.default_rng(seed), width, height, has_alpha, has_mask)
     sums, d_image = run(backend, image, (rgb, alpha, mask), color)
 
@@ -55,8 +54,18 @@ def test_sums_and_gradients(backend, seed, width, height, has_alpha, has_mask):
     torch.testing.assert_close(sums[layout.COLOR_GRADIENT :], d_matrix.flatten(), rtol=1e-3, atol=1e-2)
 
 
+@examples(st.integers(0, 2**32), st.integers(1, 210), st.integers(1, 140), st.booleans(), st.booleans())
+def test_sums_and_gradients(backend, seed, width, height, has_alpha, has_mask):
+    assert_matches_reference(backend, seed, width, sized(backend, height, height % 8 + 1), has_alpha, has_mask)
+
+
+@pytest.mark.parametrize(("width", "height", "has_alpha", "has_mask"), [(131, 3, True, False), (7, 67, False, True)])
+def test_seams_between_work_items(backend, width, height, has_alpha, has_mask):
+    assert_matches_reference(backend, 0, width, height, has_alpha, has_mask)
+
+
 def test_gradient_matches_finite_differences(backend):
-    image, target, color = problem(backend, np.random.default_rng(0), 37, 21, True, True)
+    image, target, color = problem(backend, np.random.default_rng(0), 37, sized(backend, 21, 4), True, True)
     gradient = run(backend, image, target, color)[1]
     ahead, behind = (loss_of(run(backend, image + step * gradient, target, color)[0]) for step in (1e-3, -1e-3))
     assert float(ahead - behind) / 2e-3 == pytest.approx(float(gradient.square().sum()), rel=0.01)
