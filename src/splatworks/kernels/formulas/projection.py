@@ -3,7 +3,7 @@
 `pose` is (rotation, translation) of cam_from_world, and `pinhole` is (fx, fy, cx, cy, width, height).
 """
 
-from splatworks.kernels.formulas.primitives import Mat3, Value, Values, Vec2, Vec3, Vec4, exp2, sqrt, where
+from splatworks.kernels.formulas.primitives import Mat3, Value, Values, Vec2, Vec3, Vec4, exp2, log2, minimum, sqrt, where
 from splatworks.kernels.formulas.vectors import (
     add,
     add_matrices,
@@ -19,6 +19,8 @@ from splatworks.kernels.formulas.vectors import (
 LOG2_E = 1.4426950408889634
 # Outside the picture by more than this share of its size, the linearised projection would blow a splat up.
 JACOBIAN_MARGIN = 0.15
+# Any larger against its distance, and a splat beside a camera is smeared across the whole picture, in any renderer.
+MAX_SIZE = 0.2
 
 
 def exp(x: Value) -> Value:
@@ -27,6 +29,10 @@ def exp(x: Value) -> Value:
 
 def sigmoid(x: Value) -> Value:
     return 1.0 / (1.0 + exp(-x))
+
+
+def limited_size(log_scale: Value, distance: Value) -> Value:
+    return minimum(log_scale, log2(MAX_SIZE * distance + 1e-30) * (1.0 / LOG2_E))
 
 
 def unit_quaternion(wxyz: Vec4) -> Values:

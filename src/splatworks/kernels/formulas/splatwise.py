@@ -23,7 +23,7 @@ from splatworks.kernels.formulas.primitives import (
     unrolled,
     where,
 )
-from splatworks.kernels.formulas.projection import sight_line, sight_line_backward
+from splatworks.kernels.formulas.projection import limited_size, sight_line, sight_line_backward
 from splatworks.kernels.formulas.vectors import (
     add,
     add_matrices,
@@ -187,6 +187,8 @@ def take_step(lanes: Lanes, state: Lanes, screen: Lanes, rates: Any, bases: int,
         step_field(lanes, state, field, gradients[field], uniform(rates, field) * distance_and_pull[0], weight)
     for i in unrolled(SH - WXYZ):
         step_field(lanes, state, WXYZ + i, gradients[WXYZ + i], uniform(rates, WXYZ + i), weight)
+    for i in unrolled(3):
+        put(lanes, LOG_SCALES + i, limited_size(get(lanes, LOG_SCALES + i), distance_and_pull[0]))
     color_step = (
         step_field(lanes, state, SH, gradients[SH], uniform(rates, SH), weight),
         step_field(lanes, state, SH + 1, gradients[SH + 1], uniform(rates, SH + 1), weight),
