@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace
 
 from splatworks.errors import SplatworksError
 from splatworks.files import atomic
+
+if TYPE_CHECKING:
+    import av
 
 _H264 = "libx264", {"crf": "17", "preset": "veryfast"}
 _VP9 = "libvpx-vp9", {"crf": "22", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
@@ -26,6 +27,9 @@ def write_video(path: Path | str, frames: Iterable[np.ndarray], *, fps: float | 
 
     An odd width or height grows by one repeated column or row, as 4:2:0 video needs even sizes.
     """
+    import av
+    from av.video.reformatter import ColorRange
+
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in _CODECS:
@@ -62,7 +66,10 @@ def write_video(path: Path | str, frames: Iterable[np.ndarray], *, fps: float | 
         ) from error
 
 
-def _to_yuv(rgb: np.ndarray) -> av.VideoFrame:
+def _to_yuv(rgb: np.ndarray) -> "av.VideoFrame":
+    import av
+    from av.video.reformatter import ColorRange, Colorspace
+
     even = np.pad(rgb, [(0, rgb.shape[0] % 2), (0, rgb.shape[1] % 2), (0, 0)], mode="edge")
     frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(even), format="rgb24")
     # Left alone, FFmpeg converts with the BT.601 matrix whatever the tags say.
