@@ -18,14 +18,14 @@ def write(path, frames, *, layout="yuv420p", times=None, rotation=0, mirror=Fals
     """Encode planes (3, H, W) of YUV as they are, or grey pictures (H, W), without loss."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 30, {"qp": "0", "preset": "ultrafast"})
-        stream.height, stream.width = frames[0].shape[-2:]
-        stream.pix_fmt = layout
-        stream.codec_context.time_base = Fraction(1, 1000)
+        context = stream.codec_context
+        context.height, context.width = frames[0].shape[-2:]
+        context.pix_fmt, context.time_base = layout, Fraction(1, 1000)
         stream.set_display_rotation(rotation, hflip=mirror)
         for name, value in settings.items():
-            setattr(stream.codec_context, name, value)
+            setattr(context, name, value)
         for i, pixels in enumerate(frames):
-            frame = av.VideoFrame(stream.width, stream.height, layout) if pixels.ndim == 3 else None
+            frame = av.VideoFrame(context.width, context.height, layout) if pixels.ndim == 3 else None
             if frame:
                 for plane, values in zip(frame.planes, pixels, strict=True):
                     plane.update(np.ascontiguousarray(values))

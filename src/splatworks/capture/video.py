@@ -112,7 +112,7 @@ def read_frames(video: Path, description: str | None = None) -> Iterator[Frame]:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream):
                 raise SplatworksError(f"{video} has no video track. Give a video file or a folder of photos.")
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             aspect = float(stream.sample_aspect_ratio or 1)
             expected = stream.frames or (container.duration or 0) / av.time_base * float(stream.guessed_rate or 30)
             with progress.task(description, expected) if description else nullcontext(lambda _: None) as update:
