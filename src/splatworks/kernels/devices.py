@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import sysconfig
 from collections.abc import Iterator
@@ -64,25 +65,43 @@ def _cuda_obstacle() -> str | None:
 def _triton_obstacle() -> str | None:
     if find_spec("triton") is None:
         return "Triton is not installed. Run `pip install triton`, or on Windows `pip install triton-windows`."
-    import triton
+    try:
+        import triton
+    except (ImportError, OSError) as error:
+        return f"Triton cannot be loaded ({_cause(error)}). Install the release that your torch asks for."
 
     if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):
         return f"Triton {triton.__version__} is too old. Install torch 2.10 or newer, which brings Triton 3.6."
     if os.name != "posix":  # triton-windows brings its own compiler
         return None
-    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-        return "Triton needs a C compiler, and there is none. Install one, for example by `apt install gcc`, or set CC."
-    if not Path(sysconfig.get_paths()["include"], "Python.h").exists():
+    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+        return "Triton needs a C compiler and finds none. Install one, for example by `apt install gcc`, or correct CC."
+    if not Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists():
         return "Triton needs Python's header files. Install them, for example by `apt install python3-dev`."
     return None
 
 
 def _check_obstacle() -> str | None:
+    log.info("Checking the GPU against the CPU. The first time, this compiles kernels and can take a minute.")
     try:
         problem = disagreement(backend_for(torch.device("cuda")), CPU)
     except Exception as error:  # drivers and Triton raise many kinds, and any of them rules the GPU out
-        problem = f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[-1]}"
+        if _is_out_of_memory(error):
+            return "its memory is full. Close other programs that use it."
+        problem = _cause(error)
     return problem and f"it failed a check against the CPU ({problem}). Try a newer driver, torch and Triton."
+
+
+def _cause(error: Exception) -> str:
+    """One line of the message: CUDA's errors begin with their cause, and those of Triton's compiler end with it."""
+    lines = str(error).strip().splitlines() or [""]
+    return f"{type(error).__name__}: {lines[0 if isinstance(error, RuntimeError) else -1]}"
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Only torch's allocator has a class for it. The driver, Triton and cuBLAS also need memory, and use words."""
+    words = re.search(r"CUDA.*out of memory|CUBLAS_STATUS_ALLOC_FAILED", str(error))
+    return isinstance(error, torch.OutOfMemoryError) or (isinstance(error, RuntimeError) and words is not None)
 
 
 @contextmanager
@@ -90,5 +109,7 @@ def memory_errors(remedy: str) -> Iterator[None]:
     """Report a GPU that runs out of memory as a SplatworksError."""
     try:
         yield
-    except torch.OutOfMemoryError:
+    except RuntimeError as error:
+        if not _is_out_of_memory(error):
+            raise
         raise SplatworksError(f"The GPU ran out of memory. {remedy}") from None
