@@ -19,6 +19,7 @@ _PIXEL_BLOCK = 1024
 _STRIP_COLUMNS, _STRIP_ROWS = 128, 32
 _TILE_WIDTH, _TILE_HEIGHT, _FIRST_KEY = int(splats.TILE_WIDTH), int(splats.TILE_HEIGHT), int(splats.FIRST_KEY)
 _PICTURE_SHARE = 0.25  # of the free memory
+_INLINE_BYTES = 2**16  # a larger copy from memory that is not pinned makes the host wait for the GPU
 
 
 class GpuBackend(Backend):
@@ -28,6 +29,8 @@ class GpuBackend(Backend):
         self.device, self._is_real = device, device.type == "cuda"
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
+        # A kernel sees only an address, so it would misread a strided tensor without a sign.
+        assert all(arg.is_contiguous() for arg in args if isinstance(arg, Tensor)), kernel
         if all(grid):
             with torch.cuda.device(self.device) if self._is_real else nullcontext():
                 kernel[grid](*args, enable_fp_fusion=True, **options)
@@ -40,6 +43,11 @@ class GpuBackend(Backend):
 
     def picture_bytes(self) -> int:
         return int(_PICTURE_SHARE * torch.cuda.mem_get_info(self.device)[0]) if self._is_real else 0
+
+    def upload(self, array: np.ndarray | Tensor) -> Tensor:
+        if self._is_real and isinstance(array, np.ndarray) and array.nbytes > _INLINE_BYTES:
+            array = torch.as_tensor(array).pin_memory()
+        return super().upload(array)
 
     def fetch(self, tensor: Tensor) -> Callable[[], np.ndarray]:
         if not self._is_real:
