@@ -69,6 +69,7 @@ def _claim(work: Path, inputs: list[Path], settings: object) -> None:
 
 def _frames(source: Path, folder: Path, work: Path, seed: int) -> list[str]:
     """The names of the video's chosen frames, all of which are then in `folder`."""
+    next(video.read_frames(source))  # a file that is no video must not cost the earlier work
     record = work / "frames.json"
     earlier = json.loads(record.read_text()) if record.exists() else []
     _claim(work, [source], seed)
