@@ -15,13 +15,22 @@ TRITON = "interpreter" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
 
 
 def pytest_configure(config):
+    for name in "cpu", "interpreter", "cuda":
+        config.addinivalue_line("markers", f"on_{name}: runs the kernels of that back end")
     # The interpreter computes inactive lanes too, and NumPy warns of what they hold.
     config.addinivalue_line("filterwarnings", "ignore::RuntimeWarning:triton.runtime.interpreter")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if hasattr(item, "callspec") and "backend" in item.callspec.params:
+            item.add_marker(f"on_{item.callspec.params['backend']}")
+
+
 @pytest.fixture(scope="session", params=["cpu", TRITON])
 def backend(request):
-    """Each back end in turn. Select one with `-k cpu`, `-k interpreter` or `-k cuda`."""
+    """Each back end in turn. Select one with `-m on_cpu`, `-m on_interpreter` or `-m on_cuda`."""
     from splatworks.kernels import devices
 
     if request.param != "interpreter":

@@ -43,8 +43,9 @@ def test_rasterize_waits_once_for_three_million_splats_at_4k(monkeypatch):
     assert [(x.shape, x.device) for x in gradients] == [(x.shape, x.device) for x in inputs]
 
 
+@pytest.mark.on_cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_torch_counts_one_wait_a_step_on_cuda(tmp_path):
+def test_torch_counts_one_wait_a_step(tmp_path):
     trainer = trainer_for(devices.backend_for(torch.device("cuda")), write_capture(tmp_path), RECIPE)
     trainer.take_step()
     torch.cuda.set_sync_debug_mode("warn")
