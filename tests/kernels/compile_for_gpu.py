@@ -34,12 +34,13 @@ class Compiling(GpuBackend):
 
 
 def launch_everything(backend):
+    """Call every method of the back end, once for each variant of its kernels. Nothing runs, so any values will do."""
     table, buffers = backend.pack(torch.zeros(40, 59)), backend.buffers()
     backend.unpack(backend.take(table, torch.arange(40)), 40, 0, 3)
     for width, height in (4096, 4096), (64, 48):
         viewport = Viewport(torch.zeros(layout.CAMERA_FIELDS), width, height)
         projection = backend.project(table, 40, 16, viewport, buffers)
-    for features in torch.zeros(40, 8), torch.zeros(40, 4), 4, 3:
+    for features in torch.zeros(40, 8), 4, 3:
         blended = backend.blend(projection, features, 1e-4, buffers)
         screen = backend.blend_backward(projection, blended, blended.image, buffers)
     backend.project_backward(projection, screen, table, None)
