@@ -3,7 +3,19 @@
 `pose` is (rotation, translation) of cam_from_world, and `pinhole` is (fx, fy, cx, cy, width, height).
 """
 
-from splatworks.kernels.formulas.primitives import Mat3, Value, Values, Vec2, Vec3, Vec4, exp2, log2, minimum, sqrt, where
+from splatworks.kernels.formulas.primitives import (
+    Mat3,
+    Value,
+    Values,
+    Vec2,
+    Vec3,
+    Vec4,
+    exp2,
+    log2,
+    minimum,
+    sqrt,
+    where,
+)
 from splatworks.kernels.formulas.vectors import (
     add,
     add_matrices,
