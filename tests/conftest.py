@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.util import find_spec
 
@@ -19,6 +20,10 @@ def pytest_configure(config):
         config.addinivalue_line("markers", f"on_{name}: runs the kernels of that back end")
     # The interpreter computes inactive lanes too, and NumPy warns of what they hold.
     config.addinivalue_line("filterwarnings", "ignore::RuntimeWarning:triton.runtime.interpreter")
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # the command line freezes what is loaded, and Triton would report that as leaked
 
 
 @pytest.hookimpl(tryfirst=True)
