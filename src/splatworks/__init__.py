@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from splatworks.jobs.info import info as info
     from splatworks.jobs.reconstruct import demo as demo
     from splatworks.jobs.reconstruct import reconstruct as reconstruct
+    from splatworks.jobs.reconstruct.sags.design import SagsDesign as SagsDesign
     from splatworks.jobs.render import render as render
     from splatworks.rendering.rasterize import Rendering as Rendering
     from splatworks.rendering.rasterize import rasterize as rasterize
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Camera": "geometry.camera",
     "Rendering": "rendering.rasterize",
+    "SagsDesign": "jobs.reconstruct.sags.design",
     "Splats": "geometry.splats",
     "SplatworksError": "errors",
     "demo": "jobs.reconstruct",

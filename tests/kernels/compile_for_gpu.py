@@ -15,8 +15,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from splatworks.kernels import layout
-from splatworks.kernels.backend import Viewport
+from splatworks.kernels import anchor_layout, layout
+from splatworks.kernels.backend import AnchorState, Decodable, Viewport
 from splatworks.kernels.gpu.backend import GpuBackend
 
 
@@ -48,6 +48,12 @@ def launch_everything(backend):
     rgb = torch.zeros(3, 48, 64, dtype=torch.uint8)
     for plane in None, rgb[0]:
         backend.photometric_loss(blended.image, (rgb, plane, plane), torch.zeros(15), (0.8, 0.2), buffers)
+    inputs, indices = torch.zeros(40, anchor_layout.INPUTS), torch.zeros(80, dtype=torch.int32)
+    for pairs in None, indices:
+        points = Decodable(inputs, pairs, table, 40, torch.zeros(anchor_layout.WEIGHTS), 2.0)
+        backend.decode(points, viewport, table)
+    seen, d_points, _ = backend.decode_backward(points, projection, screen, table, buffers)
+    backend.step_anchors(inputs, AnchorState(table, table, inputs, indices, indices), seen, d_points, table)
 
 
 def usage(name, compiled):

@@ -56,7 +56,8 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_training_options(parser: argparse.ArgumentParser) -> None:
     add, switch = parser.add_argument, argparse.BooleanOptionalAction
     add("--quality", choices=("draft", "standard", "best"), help="picks size, steps and splats (default: standard)")
-    add("--model", choices=("gaussians",), help="(default: gaussians)")
+    add("--model", choices=("gaussians", "sags", "sags-lite"), help="SAGS makes far smaller files (default: gaussians)")
+    add("--compression", type=float, metavar="X", help="SAGS: above 1 for a smaller file, below for a better one")
     add("--holdout", help=f"keep photos out of training and score them: {_HOLDOUT}")
     add("--steps", type=int, metavar="N", help="training steps")
     add("--max-splats", type=int, metavar="N", help="the most splats that the scene may have")

@@ -20,6 +20,10 @@ def info(path: str | Path) -> dict[str, Any]:
     run = RunFolder(path)
     if path.suffix.lower() == ".ply" and not path.is_dir():
         return _scene(path)
+    if path.suffix.lower() == ".sags" and not path.is_dir():
+        from splatworks.formats.sags import describe_sags
+
+        return describe_sags(path)
     if run.checkpoint.is_file():
         return {"kind": "unfinished run", "checkpoint": str(run.checkpoint)}
     if run.report.is_file():

@@ -115,7 +115,7 @@ def _write_pictures(
 
 def _path(scene: Scene, capture: Capture | None, count: int) -> list[Camera]:
     if capture is None:
-        return orbit(scene.means + scene.splats.origin, count, width=1280, height=720)
+        return orbit(scene.means + scene.origin, count, width=1280, height=720)
     return path_through([_forward_camera(photo) for photo in capture.photos], count)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from splatworks.errors import SplatworksError
+from splatworks.kernels.anchor_layout import INPUTS, TALLY
 from splatworks.kernels.layout import CHANNELS, GROUP, RECORD
 
 MAX_PAIRS = 2**31 - 1  # of a splat and a tile, in one view; they are numbered in int32
@@ -37,6 +38,11 @@ class Buffers:
 
     def per_group(self, name: str, groups: int, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return self.get(name, groups, *shape, dtype=dtype, reserve=(self._budget // GROUP + 2) * math.prod(shape))
+
+    def for_points(self, groups: int) -> tuple[Tensor, Tensor]:
+        """The first two results of `Backend.decode_backward`."""
+        seen = self.per_group("seen", groups, GROUP, dtype=torch.uint8)
+        return seen.flatten(), self.per_group("d_points", groups, GROUP, INPUTS + TALLY).flatten(0, 1)
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,43 @@ class Blended:
     feature_stride: int
     min_transmittance: float
     visits: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Decodable:
+    """Points of a SAGS scene, and their decoders (see `anchor_layout`).
+
+    Attributes:
+        inputs: (anchors, INPUTS); or, without `pairs`, (points, CACHED).
+        pairs: (points, 2) int32, the anchors that each point is the mean of. Point i is anchor i, and midpoints follow.
+        spheres: a table of `count` points.
+        unit: the distance that the decoders are told as zero.
+    """
+
+    inputs: Tensor
+    pairs: Tensor | None
+    spheres: Tensor
+    count: int
+    weights: Tensor
+    unit: float
+
+
+@dataclass(frozen=True)
+class AnchorState:
+    """What a step changes besides the inputs (see `anchor_layout`).
+
+    Attributes:
+        planes: (PLANES, anchors, OWN).
+        tallies: (anchors, TALLY).
+        d_inputs: (anchors, INPUTS), to which each step adds.
+        starts, members: int32; anchor i is part of the points `members[starts[i] : starts[i + 1]]`.
+    """
+
+    planes: Tensor
+    tallies: Tensor
+    d_inputs: Tensor
+    starts: Tensor
+    members: Tensor
 
 
 def check_pairs(pairs: int) -> None:
@@ -174,4 +217,30 @@ class Backend(ABC):
         """The loss's float64 sums (see `layout`), and the gradient of weights[0] sum |x - y| - weights[1] sum SSIM.
 
         `image` is blended RGB. `color` is a (3, 4) affine matrix for the rendered colour, followed by the background.
+        """
+
+    @abstractmethod
+    def prepare_anchors(self, *, training: bool) -> None:
+        """Get ready what playing a SAGS scene needs, and perhaps what training one does."""
+
+    @abstractmethod
+    def decode(self, points: Decodable, viewport: Viewport, table: Tensor) -> None:
+        """Fill a table of splats with one SH coefficient. Points outside the view are only made transparent."""
+
+    @abstractmethod
+    def decode_backward(
+        self, points: Decodable, projection: Projection, screen: Tensor, d_table: Tensor, buffers: Buffers
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Which points were seen, as uint8; rows (INPUTS + TALLY) of gradient and tally for those; and `d_weights`.
+
+        `d_table` is valid where `screen` has weight.
+        """
+
+    @abstractmethod
+    def step_anchors(
+        self, inputs: Tensor, state: AnchorState, seen: Tensor, d_points: Tensor, settings: Tensor
+    ) -> Tensor:
+        """Step every anchor that is part of a point that was seen, and renew its OWN inputs.
+
+        Returns the gradient (OWN,) by the logarithm of each column's quantiser steps.
         """

@@ -1,31 +1,57 @@
 """Drawing a finished scene from many cameras."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
+from torch import Tensor
 
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.splats import Splats
-from splatworks.kernels.backend import Backend
+from splatworks.kernels.backend import Backend, Blended, Projection, Viewport
 from splatworks.rendering.drawing import MIN_TRANSMITTANCE, near_plane, spread_for, viewport_of
 
 
-class Scene:
-    """Splats laid out once for the kernels, without gradients."""
+class Scene(ABC):
+    """A scene laid out once for the kernels, without gradients. `means` (N, 3) count from `origin`."""
 
-    def __init__(self, splats: Splats, backend: Backend) -> None:
+    def __init__(self, backend: Backend, means: Tensor, origin: np.ndarray, antialiased: bool) -> None:
         backend.prepare(training=True)
-        self.splats, self.backend, self._buffers = splats, backend, backend.buffers()
-        self.means = splats.means.detach().cpu().double().numpy()
-        self._table = backend.pack(*splats.tensors)
+        self.backend, self.origin, self.antialiased = backend, origin, antialiased
+        self.means, self._buffers = means.detach().cpu().double().numpy(), backend.buffers()
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    @abstractmethod
+    def project(self, viewport: Viewport) -> Projection:
+        """The splats on the screen of a camera that counts from `origin`."""
+
+    def blend(self, camera: Camera, channels: int = 3, downscale: float = 1.0) -> tuple[Projection, Blended]:
+        """Valid until the next drawing. With `downscale`, the camera stands for one that many times larger."""
+        camera, spread = camera.recentred(self.origin), spread_for(self.antialiased, downscale)
+        projection = self.project(viewport_of(self.backend, camera, near_plane(self.means, camera), spread))
+        return projection, self.backend.blend(projection, channels, MIN_TRANSMITTANCE, self._buffers)
+
+    def planes(self, camera: Camera, channels: int = 3, downscale: float = 1.0) -> Tensor:
+        """(channels + 1, H, W): red, green, blue, perhaps depth, and then transmittance."""
+        return self.blend(camera, channels, downscale)[1].image[:, : camera.height, : camera.width]
 
     def draw(self, camera: Camera, background: tuple[float, float, float], downscale: float = 1.0) -> np.ndarray:
-        """(H, W, 3) float32 from 0 to 1. With `downscale`, the camera stands for one that many times larger."""
-        splats, backend, camera = self.splats, self.backend, camera.recentred(self.splats.origin)
-        viewport = viewport_of(
-            backend, camera, near_plane(self.means, camera), spread_for(splats.antialiased, downscale)
-        )
-        projection = backend.project(self._table, len(splats), splats.sh.shape[1], viewport, self._buffers)
-        planes = backend.blend(projection, 3, MIN_TRANSMITTANCE, self._buffers).image[
-            :, : camera.height, : camera.width
-        ]
-        color = planes[:3].addcmul(planes[3:], backend.upload(np.array(background, np.float32))[:, None, None])
+        """(H, W, 3) float32 from 0 to 1."""
+        planes = self.planes(camera, 3, downscale)
+        color = planes[:3].addcmul(planes[3:], self.backend.upload(np.array(background, np.float32))[:, None, None])
         return color.clamp_(0, 1).cpu().numpy().transpose(1, 2, 0)
+
+    def depth(self, camera: Camera, downscale: float = 1.0) -> np.ndarray:
+        """(H, W), the weighted mean depth along the camera's z axis; NaN where under half the pixel is covered."""
+        depth_sum, transmittance = self.planes(camera, 4, downscale)[3:]
+        return (depth_sum / (1 - transmittance)).where(transmittance < 0.5, np.nan).cpu().numpy()
+
+
+class SplatScene(Scene):
+    def __init__(self, splats: Splats, backend: Backend) -> None:
+        super().__init__(backend, splats.means, splats.origin, splats.antialiased)
+        self._table, self._sh_bases = backend.pack(*splats.tensors), splats.sh.shape[1]
+
+    def project(self, viewport: Viewport) -> Projection:
+        return self.backend.project(self._table, len(self), self._sh_bases, viewport, self._buffers)

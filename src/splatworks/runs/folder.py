@@ -23,6 +23,15 @@ class RunFolder:
         return self.path / "scene.ply"
 
     @property
+    def compact_scene(self) -> Path:
+        return self.path / "scene.sags"
+
+    @property
+    def own_scene(self) -> Path:
+        """The file of the model that was trained."""
+        return self.compact_scene if self.compact_scene.exists() else self.scene
+
+    @property
     def cameras(self) -> Path:
         return self.path / "cameras"
 
@@ -54,7 +63,7 @@ class RunFolder:
             raise SplatworksError(
                 f"{self.path} holds an unfinished run. Add --resume to continue it, or --overwrite to start again."
             )
-        outputs = self.scene, self.cameras, self.report, self.path / "report.html"
+        outputs = self.scene, self.compact_scene, self.cameras, self.report, self.path / "report.html"
         if found := next((output for output in outputs if output.exists()), None):
             raise SplatworksError(f"{found} exists already. Choose another output folder, or add --overwrite.")
 

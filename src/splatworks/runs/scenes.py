@@ -10,7 +10,7 @@ from splatworks.capture.types import Capture, Photo
 from splatworks.formats.splat_ply import read_ply
 from splatworks.geometry.splats import Splats
 from splatworks.kernels.backend import Backend
-from splatworks.rendering.scene import Scene
+from splatworks.rendering.scene import Scene, SplatScene
 from splatworks.runs.folder import RunFolder
 
 WHITE = (1.0, 1.0, 1.0)
@@ -20,9 +20,14 @@ SceneSource = str | Path | Splats
 def open_scene(scene: SceneSource, backend: Backend) -> Scene:
     """From a scene file, a run folder, or splats in memory."""
     if isinstance(scene, Splats):
-        return Scene(scene, backend)
-    path = Path(scene)
-    return Scene(read_ply(RunFolder(path).scene if path.is_dir() else path), backend)
+        return SplatScene(scene, backend)
+    path = RunFolder(Path(scene)).own_scene if Path(scene).is_dir() else Path(scene)
+    if path.suffix.lower() != ".sags":
+        return SplatScene(read_ply(path), backend)
+    from splatworks.formats.sags import read_sags
+    from splatworks.rendering.sags.scene import SagsScene
+
+    return SagsScene(read_sags(path), backend)
 
 
 def run_of(scene: SceneSource) -> RunFolder | None:
@@ -31,7 +36,7 @@ def run_of(scene: SceneSource) -> RunFolder | None:
         return None
     path = Path(scene)
     run = RunFolder(path if path.is_dir() else path.parent)
-    return run if run.cameras.is_dir() and path in (run.path, run.scene) else None
+    return run if run.cameras.is_dir() and path in (run.path, run.scene, run.compact_scene) else None
 
 
 def cameras_of(scene: SceneSource) -> Capture | None:

@@ -1,6 +1,7 @@
 """Where the splats are: growth where the loss pulls hardest, and pruning of what does not show, within a budget."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -23,12 +24,12 @@ _MEANS, _WXYZ = slice(layout.MEANS, layout.WXYZ), slice(layout.WXYZ, layout.LOG_
 _LOG_SCALES = slice(layout.LOG_SCALES, layout.OPACITY_LOGIT)
 
 
-def _interval(recipe: Recipe) -> int:
+def interval(recipe: Recipe) -> int:
     return max(MIN_INTERVAL, recipe.steps // ROUNDS)
 
 
 def is_due(steps_done: int, recipe: Recipe) -> bool:
-    return steps_done % _interval(recipe) == 0 and steps_done <= LAST_AT * recipe.steps
+    return steps_done % interval(recipe) == 0 and steps_done <= LAST_AT * recipe.steps
 
 
 def morton_order(points: Tensor) -> Tensor:
@@ -42,27 +43,37 @@ def morton_order(points: Tensor) -> Tensor:
     return (bits[:, 0] | bits[:, 1] << 1 | bits[:, 2] << 2).argsort(stable=True)
 
 
+def fading(recipe: Recipe, views: int) -> float:
+    """What a round leaves of the sums. They fade over a pass through the views, so that every view has a say."""
+    return math.exp(-interval(recipe) / views)
+
+
+def choose(sound: Tensor, sums: Sequence[Tensor], step: int, recipe: Recipe, views: int) -> tuple[Tensor, Tensor]:
+    """Indices of the splats that stay, and of those among them that split.
+
+    Only `sound` ones may stay. `sums` are each splat's sightings, blend weight and pull.
+    """
+    (seen, weight, pull), count = sums, len(sound)
+    if step >= 2 * views:  # until then, a splat's views may not have come up yet
+        sound = sound & (seen > MIN_SEEN)
+        sound.index_fill_(0, weight.topk(int(TURNOVER * count), largest=False, sorted=False).indices, False)
+    kept = (sound | (sound.sum() < 2)).nonzero()[:, 0]
+
+    rounds_left = max(1.0, (FULL_AT * recipe.steps - step) / interval(recipe) + 1)
+    wanted = count + (recipe.max_splats - count) / rounds_left
+    splits = int(min(max(wanted - len(kept), 0), MAX_GROWTH * len(kept) + 1, len(kept)))
+    return kept, kept[pull[kept].topk(splits, sorted=False).indices]
+
+
 def refine(
     backend: Backend, tables: tuple[Tensor, Tensor], count: int, step: int, recipe: Recipe, views: int
 ) -> tuple[Tensor, Tensor, int]:
     """One round of pruning and splitting on the tables of parameters and optimiser state: new tables, and a count."""
     shape, sums = backend.unpack(tables[0], count, 0, layout.SH), backend.unpack(tables[1], count, layout.SEEN, 3)
-    seen, weight, pull = sums.unbind(1)
-    interval = _interval(recipe)
-
-    useful = (shape[:, layout.OPACITY_LOGIT] > math.log(MIN_OPACITY / (1 - MIN_OPACITY))) & shape.sum(1).isfinite()
-    if step >= 2 * views:  # until then, a splat's views may not have come up yet
-        useful &= seen > MIN_SEEN
-        useful.index_fill_(0, weight.topk(int(TURNOVER * count), largest=False, sorted=False).indices, False)
-    kept = (useful | ~useful.any()).nonzero()[:, 0]
-
-    rounds_left = max(1.0, (FULL_AT * recipe.steps - step) / interval + 1)
-    wanted = count + (recipe.max_splats - count) / rounds_left
-    splits = int(min(max(wanted - len(kept), 0), MAX_GROWTH * len(kept) + 1, len(kept)))
-    parents = kept[pull[kept].topk(splits, sorted=False).indices]
-    shape[parents], others = _split(shape[parents])
-    # The sums fade over a pass through the views, so that every view has a say in the next round.
-    sums *= math.exp(-interval / views)
+    sound = (shape[:, layout.OPACITY_LOGIT] > math.log(MIN_OPACITY / (1 - MIN_OPACITY))) & shape.sum(1).isfinite()
+    kept, parents = choose(sound, sums.unbind(1), step, recipe, views)
+    shape[parents], others = split(shape[parents])
+    sums *= fading(recipe, views)
     sums[parents] *= backend.upload(torch.tensor([1, 0.5, 0], dtype=sums.dtype))
 
     shape = torch.cat([shape.index_select(0, kept), others])
@@ -74,7 +85,7 @@ def refine(
     return table, optimizer, len(sources)
 
 
-def _split(shape: Tensor) -> tuple[Tensor, Tensor]:
+def split(shape: Tensor) -> tuple[Tensor, Tensor]:
     """Two smaller splats, apart along its longest axis, for each row of the fields before the harmonics."""
     axes = torch_formulas().scaled_axes(shape[:, _WXYZ].unbind(1), shape[:, _LOG_SCALES].unbind(1))
     axes = torch.stack([torch.stack(axis, 1) for axis in axes], 1)

@@ -40,7 +40,7 @@ class Gaussians:
         self._drawn = projection, self.backend.blend(projection, 3, MIN_TRANSMITTANCE, self._buffers)
         return self._drawn[1].image
 
-    def update(self, d_image: Tensor, step: int) -> Tensor:
+    def update(self, d_image: Tensor, step: int, loss: float) -> Tensor:
         assert self._drawn is not None
         (projection, blended), self._drawn = self._drawn, None
         screen = self.backend.blend_backward(projection, blended, d_image, self._buffers)

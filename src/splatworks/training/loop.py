@@ -19,11 +19,10 @@ from splatworks.capture.types import View
 from splatworks.errors import SplatworksError
 from splatworks.geometry.camera import Camera
 from splatworks.kernels import layout
-from splatworks.kernels.backend import Backend, Viewport
+from splatworks.kernels.backend import Backend, Target, Viewport
 from splatworks.rendering.drawing import near_plane, spread_for, viewport_of
 from splatworks.training import checkpoint
 from splatworks.training.corrections import Exposures, Poses
-from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe, decay
 
 SSIM_WEIGHT = 0.2
@@ -32,6 +31,7 @@ POSE_RATES = 0.15, 0.01  # pixels at the working size
 CORRECTIONS_FROM = 0.1  # share of the steps; before that the scene is too rough to judge a photo by
 CHECKPOINT_SECONDS = 30.0
 _LOSS_SCALE = 1e5  # Adam ignores it, and it keeps squared gradients well inside float32
+_LOSS_MEMORY = 50  # steps
 
 
 class Model(Protocol):
@@ -45,13 +45,20 @@ class Model(Protocol):
     def draw(self, viewport: Viewport, step: int) -> Tensor:
         """Red, green, blue and transmittance as padded planes."""
 
-    def update(self, d_image: Tensor, step: int) -> Tensor:
-        """Learn from the last drawing's gradient. Returns the gradient of the (3, 4) pose."""
+    def update(self, d_image: Tensor, step: int, loss: float) -> Tensor:
+        """Learn from the last drawing's gradient, and return that of the (3, 4) pose. `loss` is its recent mean."""
 
     def state(self) -> dict[str, np.ndarray]:
         """Everything that `restore` needs to continue exactly."""
 
     def restore(self, state: dict[str, np.ndarray]) -> None: ...
+
+
+class Targets(Protocol):
+    """Where the pictures to match come from."""
+
+    def target(self, view: View, level: int) -> Target:
+        """The view's picture, `level` times smaller than the working size."""
 
 
 class Trainer:
@@ -69,7 +76,7 @@ class Trainer:
         self,
         model: Model,
         views: Sequence[View],
-        pictures: PictureCache,
+        pictures: Targets,
         recipe: Recipe,
         points: np.ndarray,
         origin: np.ndarray,
@@ -85,13 +92,13 @@ class Trainer:
         self._photos = {name: i for i, name in enumerate(centers)}
         self.exposures = Exposures(len(centers))
         self.poses = Poses(np.array(list(centers.values())), 100 * float(np.median(self._near)))
-        self._epoch, self._order = -1, np.zeros(0, int)
+        self._epoch, self._order, self._loss = -1, np.zeros(0, int), 0.0
 
-    def run(self, checkpoint_path: Path | None = None) -> None:
+    def run(self, checkpoint_path: Path | None = None, title: str = "Training") -> None:
         """Take the remaining steps. Checkpoints are written as time passes, on Ctrl-C, and at the end."""
         first, saved, started = self.step, time.monotonic(), time.monotonic() - self.seconds
         work = np.cumsum([0.0, *(self._cost(step) for step in range(first, self.recipe.steps))])
-        with progress.task("Training", work[-1]) as update, _deferred_interrupt() as interrupted:
+        with progress.task(title, work[-1]) as update, _deferred_interrupt() as interrupted:
             while self.step < self.recipe.steps:
                 self.take_step()
                 now = time.monotonic()
@@ -122,7 +129,7 @@ class Trainer:
         scale = _LOSS_SCALE / target[0].numel()
         weights = scale * (1 - SSIM_WEIGHT), scale * SSIM_WEIGHT
         sums, d_image = backend.photometric_loss(image, target, color, weights, self._buffers)
-        d_pose = self.model.update(d_image, self.step)
+        d_pose = self.model.update(d_image, self.step, self._loss)
         self._undigested = backend.fetch(torch.cat([sums, d_pose.flatten()]))
         self.history[self.step, 1] = len(self.model)
         self.step += 1
@@ -137,7 +144,11 @@ class Trainer:
         view = self.views[index]
         if not np.isfinite(sums).all():
             raise SplatworksError(f"The loss on {view.photo.name} is not finite at step {step}. Check its pose.")
-        self.history[step, 0] = -10 * math.log10(max(sums[layout.SQUARED_ERROR] / max(sums[layout.COUNTED], 1), 1e-10))
+        counted = max(sums[layout.COUNTED], 1)
+        self.history[step, 0] = -10 * math.log10(max(sums[layout.SQUARED_ERROR] / counted, 1e-10))
+        error, dissimilarity = sums[layout.ABSOLUTE_ERROR], sums[layout.COUNTED] - sums[layout.SIMILARITY]
+        loss = _LOSS_SCALE * float((1 - SSIM_WEIGHT) * error + SSIM_WEIGHT * dissimilarity) / float(counted)
+        self._loss += (loss - self._loss) / min(step + 1, _LOSS_MEMORY)
         photo = self._photos[view.photo.name]
         if recipe.exposure and done >= CORRECTIONS_FROM:
             self.exposures.step(photo, sums[layout.COLOR_GRADIENT :], decay(*EXPOSURE_RATES, done))
@@ -161,13 +172,14 @@ class Trainer:
         own = {"history": self.history[: self.step], "exposures": self.exposures.state, "poses": self.poses.state}
         own |= {
             "seconds": np.array(self.seconds),
+            "loss": np.array(self._loss),
             "undigested": self._undigested() if self._undigested else np.zeros(0),
         }
         return own | self.model.state()
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.step, self.seconds = len(state["history"]), float(state["seconds"])
-        self.history[: self.step] = state["history"]
+        self.history[: self.step], self._loss = state["history"], float(state["loss"])
         self.exposures.state[:], self.poses.state[:] = state["exposures"], state["poses"]
         self._undigested = state["undigested"].copy if len(state["undigested"]) else None
         self.model.restore(state)

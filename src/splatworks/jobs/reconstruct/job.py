@@ -17,27 +17,27 @@ from splatworks.capture.start_points import start_points
 from splatworks.capture.start_points.gaps import gap_points
 from splatworks.capture.types import Capture, Photo, Points, View
 from splatworks.errors import SplatworksError, file_errors
-from splatworks.formats.splat_ply import write_ply
 from splatworks.jobs.reconstruct import presets
+from splatworks.jobs.reconstruct.models import PlainTraining, SagsTraining, Start
 from splatworks.jobs.reconstruct.reporting import score_and_report
+from splatworks.jobs.reconstruct.sags.design import DESIGNS, SagsDesign
 from splatworks.kernels import devices
-from splatworks.kernels.backend import Backend
 from splatworks.progress import log
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.training import checkpoint
-from splatworks.training.gaussians import Gaussians
-from splatworks.training.loop import Trainer
 from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe
-from splatworks.training.seeding import seed_splats
 
 _LIMITS = {"steps": (1, 10**7), "max_splats": (16, 5 * 10**7), "downscale": (1, 1024), "sh_degree": (0, 3)}
-_FAR = 100  # scene sizes from zero, past which float32 would blur fine detail
+_COMPRESSIONS = 0.1, 100
 
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """A finished run. `report` is what report.json holds; `psnr` and `ssim` are None if nothing was held out."""
+    """A finished run. `report` is what report.json holds; `psnr` and `ssim` are None if nothing was held out.
+
+    `scene` is the file that they are for: scene.sags with a SAGS model, and else scene.ply.
+    """
 
     folder: Path
     scene: Path
@@ -56,7 +56,8 @@ def reconstruct(
     capture: str | Path,
     output: str | Path,
     *,
-    model: str = "gaussians",
+    model: str | SagsDesign = "gaussians",
+    compression: float = 1.0,
     quality: str = "standard",
     device: str = "auto",
     seed: int = 0,
@@ -74,6 +75,8 @@ def reconstruct(
     """Train a splat scene from a folder of photos, a video or a posed data set, and write it to a run folder.
 
     Args:
+        model: "gaussians", or "sags" or "sags-lite", which also write a far smaller scene.sags.
+        compression: for those two; above 1 for a smaller file, below 1 for a better one.
         quality: "draft", "standard" or "best". It picks `steps`, `max_splats` and `downscale` unless they are given.
         downscale: train on pictures this many times smaller.
         holdout: photos to keep out of training and to score: N for every Nth, or names. By default the data set's
@@ -85,7 +88,8 @@ def reconstruct(
         overwrite: replace an earlier run's results.
     """
     source, run, clock = Path(capture), RunFolder(Path(output)), Stopwatch()
-    _check(model, quality, steps=steps, max_splats=max_splats, downscale=downscale, sh_degree=sh_degree)
+    design = _design(model, compression)
+    _check(quality, steps=steps, max_splats=max_splats, downscale=downscale, sh_degree=sh_degree)
     run.check(resume=resume, overwrite=overwrite)
 
     with clock.stage("kernels"):
@@ -107,10 +111,12 @@ def reconstruct(
             views = _views(train, source)
             _tell_left_out(left_out)
 
-        usual_steps, usual_splats = presets.steps_and_splats(preset, [view.camera for view in views], downscale)
+        cameras = [view.camera for view in views]
+        usual_steps, usual_splats = presets.steps_and_splats(preset, cameras, downscale, compression)
         steps, max_splats = steps or usual_steps, max_splats or usual_splats
         recipe = Recipe(steps, max_splats, downscale, sh_degree, exposure, refine_poses, antialiased, seed)
-        settings = {"model": model, "quality": quality, "device": backend.device.type, **asdict(recipe)}
+        settings = _model_settings(design, compression) | {"quality": quality, "device": backend.device.type}
+        settings |= asdict(recipe)
         settings["training_photos"] = _fingerprint(train)
         if resume and not run.start.exists() and run.report.exists():
             _check_same(run, run.read_report()["settings"], settings)
@@ -126,16 +132,18 @@ def reconstruct(
         with clock.stage("start_points"):
             points = _start(run, posed, views, pictures, settings, resume)
         with clock.stage("training"):
-            gaussians, trainer = _set_up(backend, points, views, pictures, recipe)
+            start = Start.of(backend, recipe, views, pictures, points)
+            training = SagsTraining(start, design, compression) if design else PlainTraining(start)
+            trainer = training.trainer
             if resume and run.checkpoint.exists():
                 trainer.restore(checkpoint.load(run.checkpoint))
                 log.info("Continuing from step %d.", trainer.step)
                 clock.seconds["training"] = trainer.seconds
             trainer.run(run.checkpoint)
 
+    training.save(run, clock)
     with clock.stage("saving"):
         photos = [replace(p, cam_from_world=trainer.refined_pose(p.name, p.cam_from_world)) for p in posed.photos]
-        write_ply(run.scene, gaussians.splats(trainer.origin))
         write_colmap(run.cameras, photos, points)
     facts = {"path": source, "kind": posed.kind, "training_photos": len(train), "held_out_photos": len(held_out)}
     facts |= {"working_size": f"{working.width} x {working.height}", "start_points": len(points.xyz)}
@@ -153,9 +161,26 @@ def demo(output: str | Path = "splatworks-demo", **options: Any) -> Reconstructi
     return reconstruct(Path(__file__).parents[2] / "demo_capture", output, **{"holdout": 8, **options})
 
 
-def _check(model: str, quality: str, **numbers: int | None) -> None:
-    if model != "gaussians":
-        raise SplatworksError(f"There is no model {model!r} in this version. Choose gaussians.")
+def _design(model: str | SagsDesign, compression: float) -> SagsDesign | None:
+    """None for the plain model."""
+    design = model if isinstance(model, SagsDesign) else DESIGNS.get(model)
+    if design is None and model != "gaussians":
+        raise SplatworksError(f"There is no model {model!r}. Choose gaussians, {' or '.join(DESIGNS)}.")
+    if design is None and compression != 1:
+        raise SplatworksError("--compression is for the SAGS models. Add --model sags, or use --max-splats.")
+    low, high = _COMPRESSIONS
+    if not low <= compression <= high:
+        raise SplatworksError(f"--compression is {compression!r}. Give a number from {low} to {high}.")
+    return design
+
+
+def _model_settings(design: SagsDesign | None, compression: float) -> dict[str, Any]:
+    if design is None:
+        return {"model": "gaussians"}
+    return {"model": "sags-lite" if design.midpoints else "sags", "compression": compression, **asdict(design)}
+
+
+def _check(quality: str, **numbers: int | None) -> None:
     if quality not in presets.QUALITIES:
         raise SplatworksError(f"There is no quality {quality!r}. Choose {', '.join(presets.QUALITIES)}.")
     for name, value in numbers.items():
@@ -226,21 +251,9 @@ def _start(
     return points
 
 
-def _set_up(
-    backend: Backend, points: Points, views: list[View], pictures: PictureCache, recipe: Recipe
-) -> tuple[Gaussians, Trainer]:
-    centers, middle = np.array([view.camera.center for view in views]), np.median(points.xyz, axis=0)
-    size = np.median(np.linalg.norm(centers - middle, axis=1))
-    origin = middle if np.linalg.norm(middle) > _FAR * size else np.zeros(3)
-    splats = seed_splats(points.xyz - origin, points.rgb, centers - origin, recipe)
-    pixel_angle = recipe.downscale / float(np.median([view.camera.fx for view in views]))
-    gaussians = Gaussians(backend, splats, recipe, len(views), pixel_angle)
-    return gaussians, Trainer(gaussians, views, pictures, recipe, points.xyz - origin, origin)
-
-
 def _result(run: RunFolder) -> Reconstruction:
     report = run.read_report()
     scores = report.get("held_out") or {}
     return Reconstruction(
-        run.path, run.scene, report["summary"]["splats"], scores.get("psnr"), scores.get("ssim"), report
+        run.path, run.own_scene, report["summary"]["splats"], scores.get("psnr"), scores.get("ssim"), report
     )

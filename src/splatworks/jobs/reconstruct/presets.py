@@ -40,9 +40,11 @@ def working_downscale(preset: Preset, cameras: Sequence[Camera]) -> int:
     return max(1, math.ceil(math.sqrt(pixels / preset.max_pixels)))
 
 
-def steps_and_splats(preset: Preset, cameras: Sequence[Camera], downscale: float) -> tuple[int, int]:
+def steps_and_splats(
+    preset: Preset, cameras: Sequence[Camera], downscale: float, compression: float = 1.0
+) -> tuple[int, int]:
     views = min(max(len(cameras) / _REFERENCE_VIEWS, 0.25), 40)
     pixels = float(np.median([camera.width * camera.height for camera in cameras])) / downscale**2 / _REFERENCE_PIXELS
     steps = preset.steps * views**0.6 * pixels**0.15
-    splats = preset.splats * views**0.6 * pixels**0.6
+    splats = preset.splats * views**0.6 * pixels**0.6 / math.sqrt(compression)
     return max(100, int(round(steps, -1))), max(1000, int(round(splats, -3)))

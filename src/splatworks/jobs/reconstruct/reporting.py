@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 import splatworks
+from splatworks.capture.lenses import views_of
 from splatworks.capture.types import Photo, Picture
 from splatworks.report import Figure, Plot, write_report
 from splatworks.runs.folder import RunFolder, Stopwatch, peak_memory_bytes
+from splatworks.runs.geometry import geometry_pictures
 from splatworks.runs.scenes import open_scene, to_bytes
 from splatworks.runs.scoring import score
 from splatworks.training.loop import Trainer
@@ -32,34 +34,38 @@ def score_and_report(
 
     def keep_figure(photo: Photo, picture: Picture, rendered: np.ndarray) -> None:
         if photo in shown:
-            figures.append(_figure(f"{photo.name} ({'held out' if held_out else 'trained on'})", picture, rendered))
+            panels = _comparison(picture, rendered) | geometry_pictures(scene, views_of(photo)[0].camera)
+            figures.append(Figure(f"{photo.name} ({'held out' if held_out else 'trained on'})", panels))
 
     with clock.stage("scoring"):
-        scene = open_scene(run.scene, trainer.backend)
+        scene = open_scene(run.own_scene, trainer.backend)
         scores = score(scene, held_out or shown, keep_figure)
+        exported = score(open_scene(run.scene, trainer.backend), held_out) if run.own_scene != run.scene else None
     scores = scores if held_out else None
     summary: dict[str, Any] = {"held_out_psnr": scores.psnr, "held_out_ssim": scores.ssim} if scores else {}
-    scene_bytes, seconds = run.scene.stat().st_size, sum(clock.seconds.values())
+    summary |= {"ply_held_out_psnr": exported.psnr, "ply_held_out_ssim": exported.ssim} if exported else {}
+    sizes = {file.name: file.stat().st_size for file in (run.own_scene, run.scene)}
+    scene_bytes, seconds = sizes[run.own_scene.name], sum(clock.seconds.values())
     report = {
         "job": "reconstruct",
         "format_version": FORMAT_VERSION,
         "splatworks_version": splatworks.__version__,
-        "summary": summary | {"splats": len(scene.splats), "scene_bytes": scene_bytes, "seconds": seconds},
+        "summary": summary | {"splats": len(scene), "scene_bytes": scene_bytes, "seconds": seconds},
         **sections,
         "seconds": clock.seconds,
         "peak_memory_bytes": peak_memory_bytes(),
-        "sizes": {run.scene.name: scene_bytes},
+        "sizes": sizes,
         "held_out": scores,
     }
     plots = [*_progress_plots(trainer.history), _camera_plot(train, held_out)]
     write_report(run.path, report, title=run.path.resolve().name, figures=figures, plots=plots)
 
 
-def _figure(caption: str, picture: Picture, rendered: np.ndarray) -> Figure:
+def _comparison(picture: Picture, rendered: np.ndarray) -> dict[str, np.ndarray]:
     photo = picture.rgb if picture.alpha is None else picture.rgb + np.minimum(255 - picture.alpha, 255 - picture.rgb)
     photo, ours = np.ascontiguousarray(photo.transpose(1, 2, 0)), to_bytes(rendered)
     difference = np.minimum(np.maximum(photo, ours) - np.minimum(photo, ours), 63) * 4
-    return Figure(caption, {"Photo": photo, "Scene": ours, "Difference, four times": difference})
+    return {"Photo": photo, "Scene": ours, "Difference, four times": difference}
 
 
 def _progress_plots(history: np.ndarray) -> list[Plot]:

@@ -1,17 +1,39 @@
 """The order in which the CPU kernels run, and their buffers."""
 
+import functools
+
 import torch
 from torch import Tensor
 
-from splatworks.kernels.backend import Backend, Blended, Buffers, Projection, Target, Viewport, check_pairs
+from splatworks.kernels import anchor_layout
+from splatworks.kernels.backend import (
+    AnchorState,
+    Backend,
+    Blended,
+    Buffers,
+    Decodable,
+    Projection,
+    Target,
+    Viewport,
+    check_pairs,
+)
 from splatworks.kernels.cpu import launch as kernels
 from splatworks.kernels.cpu.tiling import BOX_FIELDS, LOSS_HEIGHT, LOSS_WIDTH, TILE
 from splatworks.kernels.layout import GROUP, LOSS_FIELDS, RECORD, SCREEN_FIELDS
 
 _MAX_CHUNKS = 96  # fixed, so that sums are formed in the same order on any number of threads
 _SHARED = "project.forward", "binning.plan", "binning.fill", "binning.sort", "binning.collect", "tables.copy"
-_TRAINING = "project.backward-1", "loss.photometric", "blend.backward-3", "blend.forward-3", "tables.take"
+_TRAINING = (
+    "project.backward-1",
+    "loss.photometric",
+    "blend.backward-3",
+    "blend.forward-3",
+    "blend.forward-4",
+    "tables.take",
+)
 _RASTERIZING = "project.backward-0", "blend.forward-4", "blend.backward-4"
+_PLAYING_ANCHORS = ("decoders.forward-1",)
+_TRAINING_ANCHORS = "decoders.backward", "project.backward-0", "decoders.forward-0", "anchors.step"
 
 
 def _chunks(groups: int) -> tuple[int, int]:
@@ -20,11 +42,22 @@ def _chunks(groups: int) -> tuple[int, int]:
     return -(-groups // size), size
 
 
+@functools.cache
+def _transposing() -> Tensor:
+    """The order of the decoders' weights in which each of their matrices is transposed."""
+    shapes = anchor_layout.MATRICES
+    parts = torch.arange(anchor_layout.WEIGHTS).split([rows * columns for rows, columns in shapes])
+    return torch.cat([part.view(shape).T.flatten() for part, shape in zip(parts, shapes, strict=True)])
+
+
 class CpuBackend(Backend):
     device = torch.device("cpu")
 
     def prepare(self, *, training: bool) -> None:
         kernels.prepare((_TRAINING if training else _RASTERIZING) + _SHARED)
+
+    def prepare_anchors(self, *, training: bool) -> None:
+        kernels.prepare(_TRAINING_ANCHORS * training + _PLAYING_ANCHORS + _TRAINING + _SHARED)
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
         return height + -height % TILE, width + -width % TILE
@@ -126,3 +159,34 @@ class CpuBackend(Backend):
             color, *weights, d_image, totals,
         )  # fmt: skip
         return totals.sum(0, dtype=torch.float64), d_image
+
+    def decode(self, points: Decodable, viewport: Viewport, table: Tensor) -> None:
+        kernels.launch(
+            f"decoders.forward-{int(points.pairs is None)}", *_chunks(len(table)), points.count, points.inputs,
+            points.pairs, points.spheres, points.weights, points.unit, viewport.vector, table,
+        )  # fmt: skip
+
+    def decode_backward(
+        self, points: Decodable, projection: Projection, screen: Tensor, d_table: Tensor, buffers: Buffers
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        groups, transposes = len(projection.table), points.weights.index_select(0, _transposing())
+        chunks, chunk_groups = _chunks(groups)
+        seen, d_points = buffers.for_points(groups)
+        d_weights = buffers.get("d_weights", chunks, anchor_layout.WEIGHTS)
+        kernels.launch(
+            "decoders.backward", chunks, chunk_groups, groups, points.inputs, points.pairs, points.spheres,
+            points.weights, transposes, points.unit, projection.viewport.vector, projection.table, screen, d_table,
+            seen, d_points, d_weights,
+        )  # fmt: skip
+        return seen, d_points, d_weights.sum(0)
+
+    def step_anchors(
+        self, inputs: Tensor, state: AnchorState, seen: Tensor, d_points: Tensor, settings: Tensor
+    ) -> Tensor:
+        chunks, chunk_groups = _chunks(-(-len(inputs) // GROUP))
+        d_log_steps = inputs.new_empty(chunks, anchor_layout.OWN)
+        kernels.launch(
+            "anchors.step", chunks, chunk_groups, len(inputs), state.starts, state.members, seen, d_points, settings,
+            state.planes, state.tallies, inputs, state.d_inputs, d_log_steps,
+        )  # fmt: skip
+        return d_log_steps.sum(0)

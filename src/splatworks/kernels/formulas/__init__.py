@@ -23,6 +23,7 @@ MODULES = (
     "similarity",
     "adam",
     "splatwise",
+    "anchors",
 )
 
 

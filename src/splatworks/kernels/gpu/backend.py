@@ -9,13 +9,25 @@ import torch
 from torch import Tensor
 from triton import cdiv
 
-from splatworks.kernels.backend import Backend, Blended, Buffers, Projection, Target, Viewport, check_pairs
-from splatworks.kernels.gpu import blend, loss, splats
+from splatworks.kernels import anchor_layout
+from splatworks.kernels.backend import (
+    AnchorState,
+    Backend,
+    Blended,
+    Buffers,
+    Decodable,
+    Projection,
+    Target,
+    Viewport,
+    check_pairs,
+)
+from splatworks.kernels.gpu import anchors, blend, decoders, loss, splats
 from splatworks.kernels.layout import GROUP, LOSS_FIELDS, RECORD, SCREEN_FIELDS
 
 _SPLAT_BLOCK = 128  # with the default four warps, one splat to a thread
 _LIST_BLOCK, _LIST_SPAN = 32, 4
 _PIXEL_BLOCK = 1024
+_POINT_BLOCK, _DECODER_PROGRAMS = 32, 512
 _STRIP_COLUMNS, _STRIP_ROWS = 128, 32
 _TILE_WIDTH, _TILE_HEIGHT, _FIRST_KEY = int(splats.TILE_WIDTH), int(splats.TILE_HEIGHT), int(splats.FIRST_KEY)
 _PICTURE_SHARE = 0.25  # of the free memory
@@ -37,6 +49,9 @@ class GpuBackend(Backend):
 
     def prepare(self, *, training: bool) -> None:
         """Nothing to do: Triton compiles each kernel on its first use, and keeps it on disk."""
+
+    def prepare_anchors(self, *, training: bool) -> None:
+        """As `prepare`."""
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
         return height, width
@@ -159,3 +174,32 @@ class GpuBackend(Backend):
         )
         self.launch(loss.undevelop, blocks, height * width, image, color, d_image, sums, _PIXEL_BLOCK)
         return sums, d_image
+
+    def decode(self, points: Decodable, viewport: Viewport, table: Tensor) -> None:
+        self.launch(
+            decoders.forward, (cdiv(points.count, _POINT_BLOCK),), points.count, points.inputs, points.pairs,
+            points.spheres, points.weights, points.unit, viewport.vector, table, points.pairs is None, _POINT_BLOCK,
+        )  # fmt: skip
+
+    def decode_backward(
+        self, points: Decodable, projection: Projection, screen: Tensor, d_table: Tensor, buffers: Buffers
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        groups, programs = len(projection.table), min(cdiv(points.count, _POINT_BLOCK), _DECODER_PROGRAMS)
+        seen, d_points = buffers.for_points(groups)
+        d_weights = buffers.get("d_weights", programs, anchor_layout.WEIGHTS)
+        self.launch(
+            decoders.backward, (programs,), points.count, points.inputs, points.pairs, points.spheres, points.weights,
+            points.unit, projection.viewport.vector, projection.table, screen.mT.contiguous(), d_table, seen, d_points,
+            d_weights, _POINT_BLOCK, num_warps=8,
+        )  # fmt: skip
+        return seen, d_points, d_weights.sum(0)
+
+    def step_anchors(
+        self, inputs: Tensor, state: AnchorState, seen: Tensor, d_points: Tensor, settings: Tensor
+    ) -> Tensor:
+        d_log_steps = inputs.new_empty(cdiv(len(inputs), _POINT_BLOCK), anchor_layout.OWN)
+        self.launch(
+            anchors.step, (len(d_log_steps),), len(inputs), state.starts, state.members, seen, d_points, settings,
+            state.planes, state.tallies, inputs, state.d_inputs, d_log_steps, _POINT_BLOCK,
+        )  # fmt: skip
+        return d_log_steps.sum(0)

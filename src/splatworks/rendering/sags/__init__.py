@@ -1,0 +1,1 @@
+"""From SAGS anchors to splats: what training and playback share."""
