@@ -3,16 +3,24 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from sags_reference import patterned_scene
 from scenes import random_camera, random_splats
 
+from splatworks.geometry.camera import Camera
+from splatworks.kernels import anchor_layout as al
 from splatworks.kernels import layout
+from splatworks.kernels.backend import AnchorState
 from splatworks.kernels.cpu.target import host
 from splatworks.kernels.devices import CPU
 from splatworks.rendering.drawing import MIN_TRANSMITTANCE, spread_for, viewport_of
+from splatworks.rendering.sags.points import pair_up
+from splatworks.rendering.sags.scene import SagsScene
 
 
 def step():
@@ -40,15 +48,43 @@ def step():
     }
 
 
+def anchor_step():
+    """Playback, and then a training step of the same anchors."""
+    CPU.prepare_anchors(training=True)
+    rng, compact, buffers = np.random.default_rng(0), patterned_scene(301, midpoints=1), CPU.buffers()
+    scene, count = SagsScene(compact, CPU), len(compact.codes)
+    camera = Camera(40, 30, 50, 50, 20, 15).recentred(np.array([0, 0, 3.0]) - compact.origin)
+    projection, blended = scene.blend(camera)
+    screen = CPU.blend_backward(projection, blended, torch.zeros_like(blended.image), buffers)
+
+    def random(*shape):
+        return CPU.upload(rng.uniform(0.1, 1, shape).astype(np.float32))
+
+    inputs, own = random(count, al.INPUTS), torch.arange(count + 1, dtype=torch.int32)
+    points = replace(scene.points, inputs=inputs, pairs=CPU.upload(pair_up(compact.nearest, 1)))
+    seen, d_points, d_weights = CPU.decode_backward(
+        points, projection, screen, random(*projection.table.shape), buffers
+    )
+    state = AnchorState(random(al.PLANES, count, al.OWN), random(count, al.TALLY), 0 * inputs, own, own)
+    CPU.step_anchors(inputs, state, seen, d_points, random(al.NOISE_ROW + al.NOISE_ROWS, al.OWN))
+    found = {
+        "played": blended.image[:, :30, :40],
+        "d_weights": d_weights,
+        "planes": state.planes,
+        "tallies": state.tallies,
+    }
+    return {name: tensor.numpy() for name, tensor in found.items()}
+
+
 @pytest.mark.parametrize("lanes", [lanes for lanes in (16, 8, 4) if lanes != host().lanes])
 def test_another_width_agrees(tmp_path, lanes):
     variables = {"SPLATWORKS_LANES": str(lanes), "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, __file__, tmp_path / "step.npz"], env=os.environ | variables, check=True)
     with np.load(tmp_path / "step.npz") as theirs:
         assert theirs["lanes"] == lanes
-        for name, ours in step().items():
+        for name, ours in (step() | anchor_step()).items():
             assert np.linalg.norm(theirs[name] - ours) < 1e-4 * np.linalg.norm(ours), name
 
 
 if __name__ == "__main__":
-    np.savez(Path(sys.argv[1]), lanes=host().lanes, **step())
+    np.savez(Path(sys.argv[1]), lanes=host().lanes, **step(), **anchor_step())

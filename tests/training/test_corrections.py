@@ -8,11 +8,12 @@ from scipy.spatial.transform import Rotation
 from splatworks import reconstruct
 from splatworks.capture.datasets import open_dataset
 from splatworks.kernels.devices import CPU
+from splatworks.training.corrections import Exposures
 from splatworks.training.recipe import Recipe
 
 
 def test_exposures_absorb_tints_and_average_to_the_identity(tmp_path):
-    gains = np.random.default_rng(0).uniform(-0.06, 0.06, (10, 3))
+    gains = np.random.default_rng(0).uniform(-0.15, 0.15, (10, 3))
     gains += 1 - gains.mean(0)
 
     def tint(i, rgba):
@@ -31,6 +32,18 @@ def test_exposures_absorb_tints_and_average_to_the_identity(tmp_path):
     assert np.linalg.norm(found - gains) < 0.4 * np.linalg.norm(gains - 1)
     assert fitted.history[-20:, 0].mean() > plain.history[-20:, 0].mean() + 0.2
     assert not plain.exposures.state.any()
+
+
+def test_exposures_leave_smooth_trends_to_the_scene():
+    angles, rng = np.linspace(0, 3, 60), np.random.default_rng(0)
+    ring = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
+    exposures, jumps = Exposures(np.hstack([ring, -ring])), rng.normal(0, 0.05, 60)
+    for photo in np.tile(np.arange(60), 150):
+        gradient = np.zeros(12)
+        gradient[3] = exposures.matrix(photo)[0, 3] - jumps[photo] - 0.01 * ring[photo, 0]
+        exposures.step(photo, gradient, 2e-3)
+    found = exposures.state[0, :, 3]
+    assert abs(np.corrcoef(found, ring[:, 0])[0, 1]) < 0.05 and np.corrcoef(found, jumps)[0, 1] > 0.7
 
 
 def test_refinement_undoes_pose_noise_within_the_frame_of_the_input(tmp_path):

@@ -25,7 +25,8 @@ def geometry_pictures(scene: Scene, camera: Camera) -> dict[str, np.ndarray]:
     depth = scene.depth(camera, downscale)
     if min(depth.shape) < 2 or np.isnan(depth).all():
         return {}
-    stops = np.geomspace(*np.nanquantile(depth, [0.02, 0.98]), len(_NEAR_TO_FAR))
+    near, far = np.nanquantile(depth, [0.02, 0.98])
+    stops = np.geomspace(near, far, len(_NEAR_TO_FAR))
     colors = np.stack([np.interp(depth, stops, channel) for channel in _NEAR_TO_FAR.T], 2)
     normals = 0.5 + 0.5 * normals_of(depth, camera) * (1, -1, -1)
     return {

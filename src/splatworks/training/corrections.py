@@ -8,13 +8,18 @@ import numpy as np
 
 from splatworks.kernels.formulas.adam import next_moments, next_variance_weight, step_size
 
+PHOTOS_PER_TREND, MAX_TRENDS = 6, 32
+
 
 class Corrections:
-    """A row of numbers for each photo, fitted by Adam and kept orthogonal to the `gauge` directions (G, P, size)."""
+    """A row of numbers for each photo, fitted by Adam and kept orthogonal to the rows of `gauge`.
 
-    def __init__(self, gauge: np.ndarray) -> None:
-        self.state = np.zeros((4, *gauge.shape[1:]))  # values, momentum, variance and its weight
-        _, strengths, directions = np.linalg.svd(gauge.reshape(len(gauge), -1), full_matrices=False)
+    Those span either all the numbers of all photos, or just the photos, and then hold for each column.
+    """
+
+    def __init__(self, photos: int, size: int, gauge: np.ndarray) -> None:
+        self.state = np.zeros((4, photos, size))  # values, momentum, variance and its weight
+        _, strengths, directions = np.linalg.svd(gauge, full_matrices=False)
         self._gauge = directions[strengths > 1e-9 * strengths[0]]
 
     def step(self, photo: int, gradient: np.ndarray, rate: float) -> None:
@@ -22,16 +27,24 @@ class Corrections:
         momentum[:], variance[:] = next_moments(gradient.ravel(), momentum, variance)
         weight[:] = next_variance_weight(weight)
         values -= rate * step_size(variance, weight) * momentum
-        everything = self.state[0].reshape(-1)
+        everything = self.state[0].reshape(self._gauge.shape[1], -1)
         # einsum keeps BLAS, and with it another pool of spinning threads, out of the loop.
-        everything -= np.einsum("g,gi->i", np.einsum("gi,i->g", self._gauge, everything), self._gauge)
+        everything -= np.einsum("gc,gi->ic", np.einsum("gi,ic->gc", self._gauge, everything), self._gauge)
 
 
 class Exposures(Corrections):
-    """An affine change of colour for each photo. Together they average to the identity."""
+    """An affine change of colour for each photo. Together they average to the identity.
 
-    def __init__(self, photos: int) -> None:
-        super().__init__(np.repeat(np.eye(12)[:, None], photos, axis=1))
+    What changes smoothly from view to view is left to the scene, as new views between them need it too.
+    `looks` (P, 6) are the cameras' centres, in typical depths, and their directions.
+    """
+
+    def __init__(self, looks: np.ndarray) -> None:
+        squares = np.square(looks[:, None] - looks[:: len(looks) // (4 * MAX_TRENDS) + 1]).sum(2)
+        likeness = np.exp(-squares / (np.median(squares) + 1e-12))
+        trends = np.linalg.svd(likeness - likeness.mean(0), full_matrices=False)[0].T
+        count = min(max(len(looks) // PHOTOS_PER_TREND - 1, 0), MAX_TRENDS)
+        super().__init__(len(looks), 12, np.vstack([np.ones(len(looks)), trends[:count]]))
 
     def matrix(self, photo: int) -> np.ndarray:
         """(3, 4), from the scene's colour to the photo's."""
@@ -49,7 +62,8 @@ class Poses(Corrections):
         arms = (centers - centers.mean(0)) / distance
         zero, axes = np.zeros_like(arms), [np.broadcast_to(axis, arms.shape) for axis in np.eye(3)]
         turns = [np.hstack([axis, np.cross(axis, arms)]) for axis in axes]
-        super().__init__(np.stack([*turns, *(np.hstack([zero, shift]) for shift in (*axes, arms))]))
+        gauge = np.stack([*turns, *(np.hstack([zero, shift]) for shift in (*axes, arms))])
+        super().__init__(len(centers), 6, gauge.reshape(len(gauge), -1))
 
     def corrected(self, photo: int, cam_from_world: np.ndarray) -> np.ndarray:
         """The (4, 4) pose of the photo, or of any view cut from it, with the correction."""

@@ -26,7 +26,7 @@ from splatworks.training.corrections import Exposures, Poses
 from splatworks.training.recipe import Recipe, decay
 
 SSIM_WEIGHT = 0.2
-EXPOSURE_RATES = 5e-4, 5e-5  # any faster, and they take from the scene the part of its colour that turns with the view
+EXPOSURE_RATES = 5e-3, 3e-4
 POSE_RATES = 0.15, 0.01  # pixels at the working size
 CORRECTIONS_FROM = 0.1  # share of the steps; before that the scene is too rough to judge a photo by
 CHECKPOINT_SECONDS = 30.0
@@ -88,10 +88,10 @@ class Trainer:
         self._undigested: Callable[[], np.ndarray] | None = None
         self._cameras = [view.camera.recentred(origin) for view in views]
         self._near = [near_plane(points, camera) for camera in self._cameras]
-        centers = {view.photo.name: camera.center for view, camera in zip(views, self._cameras, strict=True)}
-        self._photos = {name: i for i, name in enumerate(centers)}
-        self.exposures = Exposures(len(centers))
-        self.poses = Poses(np.array(list(centers.values())), 100 * float(np.median(self._near)))
+        cameras = {view.photo.name: camera for view, camera in zip(views, self._cameras, strict=True)}
+        self._photos, depth = {name: i for i, name in enumerate(cameras)}, 100 * float(np.median(self._near))
+        centers, directions = np.array([(c.center, c.cam_from_world[2, :3]) for c in cameras.values()]).swapaxes(0, 1)
+        self.exposures, self.poses = Exposures(np.hstack([centers / depth, directions])), Poses(centers, depth)
         self._epoch, self._order, self._loss = -1, np.zeros(0, int), 0.0
 
     def run(self, checkpoint_path: Path | None = None, title: str = "Training") -> None:
@@ -167,6 +167,11 @@ class Trainer:
         if not self.recipe.refine_poses or name not in self._photos:
             return cam_from_world
         return self.poses.corrected(self._photos[name], cam_from_world)
+
+    def take_exposures(self, other: "Trainer") -> None:
+        """Those of the photos that both have."""
+        for name in self._photos.keys() & other._photos.keys():
+            self.exposures.state[:, self._photos[name]] = other.exposures.state[:, other._photos[name]]
 
     def state(self) -> dict[str, np.ndarray]:
         own = {"history": self.history[: self.step], "exposures": self.exposures.state, "poses": self.poses.state}

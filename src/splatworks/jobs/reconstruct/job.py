@@ -140,8 +140,8 @@ def reconstruct(
                 log.info("Continuing from step %d.", trainer.step)
                 clock.seconds["training"] = trainer.seconds
             trainer.run(run.checkpoint)
+        training.save(run, clock)
 
-    training.save(run, clock)
     with clock.stage("saving"):
         photos = [replace(p, cam_from_world=trainer.refined_pose(p.name, p.cam_from_world)) for p in posed.photos]
         write_colmap(run.cameras, photos, points)

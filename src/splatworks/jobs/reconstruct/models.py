@@ -1,7 +1,7 @@
 """The models that `reconstruct` can train: how each one starts, and what it writes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -63,7 +63,7 @@ class SagsTraining:
         from splatworks.jobs.reconstruct.sags.model import Anchors
         from splatworks.jobs.reconstruct.sags.start import densified, frame_for
 
-        self._start, recipe, frame = start, start.recipe, frame_for(start.points.xyz, start.centers)
+        self._pixel_angle, recipe, frame = start.pixel_angle, start.recipe, frame_for(start.points.xyz, start.centers)
         limit = max(2, int(START_SHARE * design.anchors(recipe.max_splats)))
         cloud = densified(start.points, frame, design.flat_midpoints, limit, recipe.random("midpoints", 0))
         splats = seed_splats(cloud.xyz, cloud.rgb, start.centers, recipe)
@@ -77,16 +77,9 @@ class SagsTraining:
         from splatworks.jobs.reconstruct.sags.export import plain_splats
         from splatworks.rendering.sags.scene import SagsScene
 
-        start, refined = self._start, self.trainer.refined_pose
         with clock.stage("exporting"):
-            compact, sight_lines = self._model.finish(start.origin)
-            views = [
-                View(v.photo, replace(v.camera, cam_from_world=refined(v.photo.name, v.camera.cam_from_world)))
-                for v in start.views
-            ]
-            splats = plain_splats(
-                SagsScene(compact, start.backend), sight_lines, views, start.recipe, start.pixel_angle
-            )
+            compact = self._model.finish(self.trainer.origin)
+            splats = plain_splats(SagsScene(compact, self.trainer.backend), self.trainer, self._pixel_angle)
         with clock.stage("saving"):
             write_sags(run.compact_scene, compact)
             write_ply(run.scene, splats)

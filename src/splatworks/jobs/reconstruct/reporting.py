@@ -30,7 +30,8 @@ def score_and_report(
 ) -> None:
     """Score the held-out photos and write both reports."""
     pool = held_out or train
-    shown, figures = pool[:: -(-len(pool) // _FIGURES)], []
+    shown = pool[:: -(-len(pool) // _FIGURES)]
+    figures: list[Figure] = []
 
     def keep_figure(photo: Photo, picture: Picture, rendered: np.ndarray) -> None:
         if photo in shown:

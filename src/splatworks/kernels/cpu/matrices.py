@@ -73,7 +73,8 @@ def product(columns: int, ending: str, transposed: bool = False) -> Callable[...
         for column in range(0, columns, vectors * LANES):
             for row in range(0, rows, tile_rows):
                 tile(
-                    shifted(out[0], row * out[1] + column), out[1], shifted(other[0], row * other[1] + column), other[1],
+                    shifted(out[0], row * out[1] + column), out[1],
+                    shifted(other[0], row * other[1] + column), other[1],
                     shifted(left[0], row * stride), stride, step, shifted(right[0], column), right[1], depth,
                 )  # fmt: skip
 

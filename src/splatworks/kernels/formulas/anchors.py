@@ -56,12 +56,13 @@ def sight(spheres: Lanes, view: Values, unit: Value) -> tuple[Value, Vec4, Value
         _beyond(y, z, radius, (height + VIEW_MARGIN - cy) / fy), _beyond(-y, z, radius, (cy + VIEW_MARGIN) / fy)
     )
     distance = sqrt(dot(line, line) + 1e-30)
-    inputs = scale(1.0 / distance, line) + ((distance - unit) / (distance + unit),)
+    direction = scale(1.0 / distance, line)
+    inputs = direction[0], direction[1], direction[2], (distance - unit) / (distance + unit)
     return (maximum(sideways, upright) < 0.0) & (z + radius > near), inputs, distance
 
 
 def activate(output: Value, own: Value, reach: Value, column: Value) -> Vec2:
-    """A splat's field from the decoders' output and the point's own value in that column, and its slope by the first."""
+    """A splat's field from the decoders' output and the point's own value in that column, and its slope by output."""
     s = sigmoid(clamp(output, -30.0, 30.0))
     bell = s * (1.0 - s)
     is_place, is_scale, is_color = column < SCALES, column < ROTATION, column >= COLOR

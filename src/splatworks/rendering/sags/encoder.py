@@ -64,5 +64,5 @@ class Graph:
         return self._links @ values
 
     def local_features(self, features: Tensor) -> Tensor:
-        """What is added to each anchor's features (N, C): how far its neighbours' stand out from those that list them."""
+        """What each anchor's features (N, C) gain: how far its neighbours' stand out from those that list them."""
         return self._gain * self.mean(features + self._links.column_maxima(-features))

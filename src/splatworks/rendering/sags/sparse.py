@@ -16,22 +16,19 @@ class SparseRows:
         self.indices, self.weights, self.columns = indices.contiguous(), weights.contiguous(), columns
 
     @functools.cached_property
-    def _by_columns(self) -> tuple[Tensor, Tensor, Tensor]:
+    def _by_columns(self) -> list[Tensor]:
         from scipy.sparse import csr_array
 
         rows, width = self.indices.shape
         weights, indices = (tensor.flatten().cpu().numpy() for tensor in (self.weights, self.indices))
         starts = np.arange(rows + 1, dtype=np.int32 if rows * width < 2**31 else np.int64) * width
         matrix = csr_array((weights, indices, starts), shape=(rows, self.columns)).tocsc()
-        indices, starts, weights = (
-            torch.from_numpy(array).to(self.indices.device) for array in (matrix.indices, matrix.indptr, matrix.data)
-        )
-        return indices, starts, weights
+        return [torch.from_numpy(part).to(self.indices.device) for part in (matrix.indices, matrix.indptr, matrix.data)]
 
     @property
     def rows_of_columns(self) -> tuple[Tensor, Tensor]:
         """(rows, starts): column j has entries in `rows[starts[j] : starts[j + 1]]`."""
-        return self._by_columns[:2]
+        return self._by_columns[0], self._by_columns[1]
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         return _Product.apply(self, dense)

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from splatworks.geometry.camera import Camera
@@ -20,9 +22,11 @@ _FIELDS = layout.SH + 3
 _CHUNK = 8192
 
 
-def usual_splats(scene: SagsScene, sight_lines: Tensor, cameras: Sequence[Camera], recipe: Recipe) -> Splats:
-    """Each camera counts as much as it sees of a splat. One that none sees is taken along its line of `sight_lines`."""
+def usual_splats(scene: SagsScene, cameras: Sequence[Camera], recipe: Recipe) -> Splats:
+    """Each camera counts as much as it sees of a splat. One that none sees is taken as from the nearest."""
     backend, count, buffers = scene.backend, len(scene), scene.backend.buffers()
+    centers = np.array([camera.center for camera in cameras]) - scene.origin
+    sight_lines = backend.upload(scene.means - centers[KDTree(centers).query(scene.means)[1]]).float()
     cameras = [cameras[i] for i in recipe.random("baking", 0).permutation(len(cameras))[:CAMERAS]]
     usual = backend.unpack(decode_along(backend, scene.points, sight_lines), count, 0, _FIELDS)
     changes, weights = torch.zeros_like(usual), usual.new_empty(len(cameras), count)
@@ -36,11 +40,13 @@ def usual_splats(scene: SagsScene, sight_lines: Tensor, cameras: Sequence[Camera
         colors[i] = change[:, layout.SH :]
     total = weights.sum(0) + 1e-6
 
-    centers = backend.upload(torch.tensor([(camera.center - scene.origin).tolist() for camera in cameras]))
+    eyes = backend.upload(torch.tensor([(camera.center - scene.origin).tolist() for camera in cameras]))
     parts = zip(
         usual[:, : layout.WXYZ].split(_CHUNK), colors.split(_CHUNK, 1), (weights / total).split(_CHUNK, 1), strict=True
     )
-    sh = torch.cat([_harmonics(xyz[:, None] - centers, *part, (recipe.sh_degree + 1) ** 2) for xyz, *part in parts])
+    sh = torch.cat(
+        [_harmonics(xyz[:, None] - eyes, rgb, share, (recipe.sh_degree + 1) ** 2) for xyz, rgb, share in parts]
+    )
     sh[:, 0] += usual[:, layout.SH :]
     order = morton_order(usual[:, : layout.WXYZ])
     means, wxyz, log_scales, logits, _ = (usual + changes / total[:, None])[order].split([3, 4, 3, 1, 3], 1)

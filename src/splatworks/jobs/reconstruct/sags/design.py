@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from splatworks.errors import SplatworksError
 from splatworks.geometry.compact import MAX_NEAREST
 
+ANCHOR_SHARE = 0.7  # of the budget; a splat whose shape and opacity follow the view does more than a plain one
+
 
 @dataclass(frozen=True)
 class SagsDesign:
@@ -31,8 +33,8 @@ class SagsDesign:
                 raise SplatworksError(f"{name} is {value!r}. Give a whole number from 0 to {MAX_NEAREST}.")
 
     def anchors(self, max_splats: int) -> int:
-        """How many fit the budget. Over half the links to neighbours are mutual, and those share one midpoint."""
-        return max(2, int(max_splats / (1 + 0.7 * self.midpoints)))
+        """How many to store. With their midpoints they cannot exceed the budget."""
+        return max(2, int(max_splats * min(ANCHOR_SHARE, 1 / (1 + self.midpoints))))
 
 
-DESIGNS = {"sags": SagsDesign(), "sags-lite": SagsDesign(flat_midpoints=0, midpoints=2)}
+DESIGNS = {"sags": SagsDesign(), "sags-lite": SagsDesign(flat_midpoints=0, midpoints=1)}

@@ -1,11 +1,14 @@
-"""A SAGS scene as plain splats, for other viewers: its usual look, fine-tuned briefly against its own pictures."""
+"""A SAGS scene as plain splats for other viewers, fine-tuned briefly against the photos and, between them, itself."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
 from splatworks.capture.types import View
 from splatworks.geometry.splats import Splats
@@ -14,21 +17,24 @@ from splatworks.kernels.backend import Target
 from splatworks.rendering.sags.scene import SagsScene
 from splatworks.training.gaussians import Gaussians
 from splatworks.training.loop import Trainer
-from splatworks.training.recipe import Recipe
 
-STEP_SHARE = 0.15  # of the run's steps, taken as the last ones of the plain model's schedule
+STEP_SHARE = 0.2  # of the run's steps
+JOINS_AT = 0.5  # they are the plain model's schedule from this share on
+PHOTO_SHARE = 0.8  # of the steps; on the scene's pictures alone, the errors of both models would add up
 PARTNERS = 3
 BEYOND = 0.25  # of the way to the partner, that a camera may also move away from it
 
 
 class _Pictures:
-    """The scene's own pictures, drawn when they are needed."""
+    """The photos for the keys of `photographed`, whose values `trained` knows them by; else the scene's pictures."""
 
-    def __init__(self, scene: SagsScene, downscale: float) -> None:
-        self._scene, self._downscale = scene, downscale
+    def __init__(self, scene: SagsScene, trained: Trainer, photographed: dict[View, View]) -> None:
+        self._scene, self._trained, self._photographed = scene, trained, photographed
 
     def target(self, view: View, level: int) -> Target:
-        downscale = self._downscale * level
+        if view in self._photographed:
+            return self._trained.pictures.target(self._photographed[view], level)
+        downscale = self._trained.recipe.downscale * level
         planes = self._scene.planes(view.camera.downscaled(downscale), 3, downscale)
         rgb, alpha = (plane.mul(255).add_(0.5).clamp_(0, 255).to(torch.uint8) for plane in (planes[:3], 1 - planes[3]))
         return rgb.contiguous(), alpha.contiguous(), None
@@ -36,9 +42,6 @@ class _Pictures:
 
 def in_between(views: Sequence[View], count: int, distance: float, random: np.random.Generator) -> list[View]:
     """Views on the way from each of these to a similar one. `distance` is the typical one to the scene."""
-    from scipy.spatial import KDTree
-    from scipy.spatial.transform import Rotation
-
     rotations = np.array([view.camera.cam_from_world[:3, :3] for view in views])
     centers = np.array([view.camera.center for view in views])
     looks = np.hstack([centers / distance, rotations[:, 2]])
@@ -46,25 +49,30 @@ def in_between(views: Sequence[View], count: int, distance: float, random: np.ra
     own = np.arange(count) % len(views)
     other, share = similar[own, random.integers(1, similar.shape[1], count)], random.uniform(-BEYOND, 0.5, (count, 1))
     turns = Rotation.from_matrix(rotations[other] @ rotations[own].transpose(0, 2, 1)).as_rotvec()
+    nameless = replace(views[0].photo, name="")  # so that no photo's exposure applies
     poses = np.tile(np.eye(4), (count, 1, 1))
     poses[:, :3, :3] = Rotation.from_rotvec(share * turns).as_matrix() @ rotations[own]
     poses[:, :3, 3] = -np.einsum("nij,nj->ni", poses[:, :3, :3], (1 - share) * centers[own] + share * centers[other])
     return [
-        View(views[i].photo, replace(views[i].camera, cam_from_world=pose)) for i, pose in zip(own, poses, strict=True)
+        View(nameless, replace(views[i].camera, cam_from_world=pose))
+        for i, pose in zip(own.tolist(), poses, strict=True)
     ]
 
 
-def plain_splats(
-    scene: SagsScene, sight_lines: Tensor, views: Sequence[View], recipe: Recipe, pixel_angle: float
-) -> Splats:
-    """`sight_lines` (points, 3) lead from a typical camera to each point, and `views` are those it was trained on."""
-    splats = usual_splats(scene, sight_lines, [view.camera for view in views], recipe)
-    steps = int(STEP_SHARE * recipe.steps)
-    recipe = replace(recipe, exposure=False, refine_poses=False)
-    model = Gaussians(scene.backend, splats, recipe, len(views), pixel_angle)
-    if steps:
-        tour = in_between(views, steps, scene.points.unit, recipe.random("tour", 0))
-        trainer = Trainer(model, tour, _Pictures(scene, recipe.downscale), recipe, scene.means, scene.origin)
-        trainer.step = recipe.steps - steps
-        trainer.run(title="Fitting the PLY")
+def plain_splats(scene: SagsScene, trained: Trainer, pixel_angle: float) -> Splats:
+    """`trained` is what trained the scene."""
+    recipe, steps = trained.recipe, math.ceil(STEP_SHARE * trained.recipe.steps)
+    views = {
+        View(v.photo, replace(v.camera, cam_from_world=trained.refined_pose(v.photo.name, v.camera.cam_from_world))): v
+        for v in trained.views
+    }
+    splats = usual_splats(scene, [view.camera for view in views], recipe)
+    recipe = replace(recipe, steps=math.ceil(steps / (1 - JOINS_AT)), exposure=False, refine_poses=False)
+    tour = in_between(list(views), int((1 - PHOTO_SHARE) * steps), scene.points.unit, recipe.random("tour", 0))
+    tour += itertools.islice(itertools.cycle(views), steps - len(tour))
+    model = Gaussians(scene.backend, splats, recipe, len(tour), pixel_angle)
+    trainer = Trainer(model, tour, _Pictures(scene, trained, views), recipe, scene.means, scene.origin)
+    trainer.step = recipe.steps - steps
+    trainer.take_exposures(trained)
+    trainer.run(title="Fitting the PLY")
     return model.splats(scene.origin)

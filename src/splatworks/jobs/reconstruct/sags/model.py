@@ -22,7 +22,7 @@ from splatworks.kernels import layout
 from splatworks.kernels.backend import AnchorState, Backend, Blended, Decodable, Projection, Viewport
 from splatworks.kernels.formulas.adam import BETA1, BETA2
 from splatworks.rendering.sags.encoder import Graph, HashGrid
-from splatworks.rendering.sags.points import at_points, decode_along, pair_up, spheres_of
+from splatworks.rendering.sags.points import decode_along, pair_up, spheres_of
 from splatworks.rendering.sags.sparse import SparseRows
 from splatworks.training import density, gaussians
 from splatworks.training.recipe import Recipe, decay
@@ -32,7 +32,7 @@ OPACITY_RATES = 2.5e-2, 8e-3
 COLOR_RATES = 1.2e-2, 1.5e-3
 TURN_RATES = 2.5e-2, 5e-3
 FREE_RATES = 3e-2, 5e-3
-NAT_PRICE = 0.003  # the share of the loss that one nat for every splat of the budget is worth
+NAT_PRICE = 0.005  # the share of the loss that one nat for every anchor is worth
 
 # Shares of the steps.
 GROWTH_SHARE = 0.85  # growth runs on the plain model's schedule, squeezed into this
@@ -96,7 +96,7 @@ class Anchors:
         seen, d_points, d_weights = backend.decode_backward(points, projection, screen, d_table, buffers)
         self._decoders.step(folded, d_weights, done)
 
-        price = NAT_PRICE * self._compression * loss / self.recipe.max_splats if self._is_priced(step) else 0.0
+        price = NAT_PRICE * self._compression * loss / self._growth.max_splats if self._is_priced(step) else 0.0
         state = AnchorState(self._planes, self._tallies, self._d_inputs, *self._members)
         self._quantiser.state[1] += backend.step_anchors(
             self._inputs, state, seen, d_points, self._settings(step, price)
@@ -115,8 +115,7 @@ class Anchors:
             self._renew()
         return d_pose
 
-    def finish(self, origin: np.ndarray) -> tuple[CompactScene, Tensor]:
-        """The scene to store, and for each of its points (points, 3) the typical line from a camera to it."""
+    def finish(self, origin: np.ndarray) -> CompactScene:
         if not len(self._octaves):
             self._quantiser.assign_steps(self._planes, self._tallies, self._distances())
             self._snap()
@@ -124,11 +123,10 @@ class Anchors:
         weights = self._decoders.fold(self._global_feature)[0].detach().half()
         tensors = self._octaves, codes, self._quantiser.finest_steps, self._table.entries.to(torch.int8), weights
         octaves, codes_array, steps, grid, weights_array = (tensor.cpu().numpy() for tensor in tensors)
-        scene = CompactScene(
+        return CompactScene(
             self.frame, self._positions, self._nearest, octaves, codes_array, steps, grid, weights_array,
             self.design.neighbours, self.design.midpoints, origin, self.recipe.antialiased,
         )  # fmt: skip
-        return scene, at_points(self._sight_lines(), self._pairs)
 
     def state(self) -> dict[str, np.ndarray]:
         tensors = {name: getattr(self, f"_{name}") for name in _OWN_STATE}

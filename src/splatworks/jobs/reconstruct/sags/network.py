@@ -16,7 +16,7 @@ STRAIGHT_RATE = 0.25  # of that
 GRID_RATES = 0.3, 0.03
 GRID_UNTIL = 0.8  # share of the steps; the anchors then settle on a table that no longer flips
 ENCODING_GAIN = 0.5
-VIEW_GAIN = 3.0
+VIEW_GAIN = 3.0  # on the first weights of the view, whose inputs vary far less than the features
 ANCHORS_PER_ROW = 8
 
 OWN_FEATURES = al.OWN - al.FEATURES

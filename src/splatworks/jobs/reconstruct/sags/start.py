@@ -28,7 +28,7 @@ def curvatures(xyz: np.ndarray, nearest: np.ndarray) -> np.ndarray:
 
 
 def densified(points: Points, frame: Frame, flat_midpoints: int, limit: int, random: np.random.Generator) -> Points:
-    """The cloud and its midpoints, at most `limit` in all. The points themselves come first, then flat ones' midpoints."""
+    """The cloud and its midpoints, at most `limit` in all. Where they must be cut, flat points' midpoints go last."""
     distinct = np.unique(frame.to_lattice(points.xyz, MERGE_LEVEL), axis=0, return_index=True)[1]
     kept = random.permutation(distinct if len(distinct) > 1 else np.arange(2))[:limit]
     xyz, rgb = points.xyz[kept], points.rgb[kept]
