@@ -28,7 +28,7 @@ ABLATIONS = {
     "graph k = 20": {"model": SagsDesign(neighbours=20)},
     "curvature k = 2": {"model": SagsDesign(flat_midpoints=2)},
     "compression 4": {"compression": 4},
-    "Lite's anchors, no midpoints": {"model": SagsDesign(flat_midpoints=0), "max_splats": 17_857},
+    "Lite's anchors, no midpoints": {"model": SagsDesign(flat_midpoints=0), "max_splats": 14_706},
     "Lite, k = 1": {"model": "sags-lite"},
     "Lite's anchors, k = 5": {"model": SagsDesign(flat_midpoints=0, midpoints=5), "max_splats": 75_000},
 }

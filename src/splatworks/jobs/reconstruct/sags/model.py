@@ -29,14 +29,14 @@ from splatworks.training.recipe import Recipe, decay
 
 # Learning rates at the first and the last step. Positions and bounds learn as the plain model's do.
 OPACITY_RATES = 2.5e-2, 8e-3
-COLOR_RATES = 1.2e-2, 1.5e-3
-TURN_RATES = 2.5e-2, 5e-3
-FREE_RATES = 3e-2, 5e-3
-NAT_PRICE = 0.005  # the share of the loss that one nat for every anchor is worth
+COLOR_RATES = 2e-2, 2e-3
+TURN_RATES = 3.5e-2, 7e-3
+FREE_RATES = 1.5e-2, 4e-3
+NAT_PRICE = 0.004  # the share of the loss that one nat for every anchor is worth
 
 # Shares of the steps.
-GROWTH_SHARE = 0.85  # growth runs on the plain model's schedule, squeezed into this
-PRICED_FROM, SNAP_AT, ROUNDED_AT = 0.3, 0.74, 0.96
+GROWTH_SHARE = 0.95  # growth runs on the plain model's schedule, squeezed into this
+PRICED_FROM, SNAP_AT, ROUNDED_AT = 0.3, 0.8, 0.97
 REFRESHES, MIN_REFRESH_INTERVAL = 240, 8
 
 

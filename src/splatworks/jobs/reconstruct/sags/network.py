@@ -16,7 +16,6 @@ STRAIGHT_RATE = 0.25  # of that
 GRID_RATES = 0.3, 0.03
 GRID_UNTIL = 0.8  # share of the steps; the anchors then settle on a table that no longer flips
 ENCODING_GAIN = 0.5
-VIEW_GAIN = 3.0  # on the first weights of the view, whose inputs vary far less than the features
 ANCHORS_PER_ROW = 8
 
 OWN_FEATURES = al.OWN - al.FEATURES
@@ -52,7 +51,6 @@ class Decoders:
     def __init__(self, random: np.random.Generator, device: torch.device) -> None:
         first, first_rates = np.zeros((2, al.FAN_IN + OWN_FEATURES, _WIDTH))  # the last rows read the global feature
         first[: al.FAN_IN, : al.HIDDEN] = random.normal(0, math.sqrt(2 / al.FAN_IN), (al.FAN_IN, al.HIDDEN))
-        first[_ENCODED:_BIAS, : al.HIDDEN] *= VIEW_GAIN
         straight = first[:, al.HIDDEN :]
         straight[OPACITY_FEATURE, al.OPACITY] = OPACITY_GAIN
         straight[COLOR_FEATURES:TURN_FEATURES, al.COLOR : al.USED_OUTPUTS] = RGB_FROM_FEATURES
