@@ -16,8 +16,8 @@ from splatworks.capture.lenses import views_of
 from splatworks.capture.types import Points
 from splatworks.jobs.reconstruct.models import SagsTraining, Start
 from splatworks.jobs.reconstruct.sags import start
-from splatworks.jobs.reconstruct.sags.model import Anchors
 from splatworks.kernels import devices
+from splatworks.training.loop import Trainer
 from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe
 
@@ -72,18 +72,18 @@ def test_other_commands_take_the_file(run, capture, tmp_path):
 
 
 def test_resuming_in_every_phase_ends_the_same(run, capture, tmp_path):
-    update, stops = Anchors.update, [3, 130, 299, 340]
+    take_step, stops = Trainer.take_step, [(400, 3), (400, 130), (400, 324), (400, 360), (200, 140)]  # last: the PLY
 
-    def interrupted(model, d_image, step, loss):
-        if step in stops:
+    def interrupted(trainer):
+        if (trainer.recipe.steps, trainer.step) in stops:
             signal.raise_signal(signal.SIGINT)
-        return update(model, d_image, step, loss)
+        take_step(trainer)
 
     options = OPTIONS | {"model": run.report["settings"]["model"]}
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         for earlier in range(len(stops)):
-            with patch.object(Anchors, "update", interrupted), pytest.raises(KeyboardInterrupt):
+            with patch.object(Trainer, "take_step", interrupted), pytest.raises(KeyboardInterrupt):
                 reconstruct(capture, tmp_path, resume=earlier > 0, **options)
     finally:
         signal.signal(signal.SIGINT, before)

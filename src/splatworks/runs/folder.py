@@ -51,6 +51,14 @@ class RunFolder:
     def checkpoint(self) -> Path:
         return self.work / "checkpoint.npz"
 
+    @property
+    def export_checkpoint(self) -> Path:
+        return self.work / "export.npz"
+
+    def drop_checkpoints(self) -> None:
+        self.export_checkpoint.unlink(missing_ok=True)
+        self.checkpoint.unlink(missing_ok=True)
+
     def check(self, *, resume: bool, overwrite: bool) -> None:
         """Refuse to write over anything unasked. An earlier result stays until a new one replaces it."""
         if resume and overwrite:
@@ -79,7 +87,7 @@ class RunFolder:
     def finish(self) -> None:
         """Drop what only a resume needs. Found poses stay, so that a run with other settings can reuse them."""
         self.start.unlink(missing_ok=True)
-        self.checkpoint.unlink(missing_ok=True)
+        self.drop_checkpoints()
         for leftover in self.work.glob(".partial-*"):
             leftover.unlink()
         if not any(self.work.iterdir()):

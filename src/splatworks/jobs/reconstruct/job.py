@@ -246,7 +246,7 @@ def _start(
     found = start_points(capture, train, seed=settings["seed"], views=views, pictures=pictures.get)
     gaps = gap_points(found.xyz, [view.camera for view in views], lambda i: pictures.get(views[i]))
     points = Points(np.concatenate([found.xyz, gaps.xyz]), np.concatenate([found.rgb, gaps.rgb]))
-    run.checkpoint.unlink(missing_ok=True)
+    run.drop_checkpoints()
     checkpoint.save(run.start, {"xyz": points.xyz, "rgb": points.rgb, "settings": np.array(json.dumps(settings))})
     return points
 

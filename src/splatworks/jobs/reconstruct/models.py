@@ -79,7 +79,8 @@ class SagsTraining:
 
         with clock.stage("exporting"):
             compact = self._model.finish(self.trainer.origin)
-            splats = plain_splats(SagsScene(compact, self.trainer.backend), self.trainer, self._pixel_angle)
+            scene = SagsScene(compact, self.trainer.backend)
+            splats = plain_splats(scene, self.trainer, self._pixel_angle, run.export_checkpoint)
         with clock.stage("saving"):
             write_sags(run.compact_scene, compact)
             write_ply(run.scene, splats)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from splatworks.geometry.splats import Splats
 from splatworks.jobs.reconstruct.sags.baking import usual_splats
 from splatworks.kernels.backend import Target
 from splatworks.rendering.sags.scene import SagsScene
+from splatworks.training import checkpoint
 from splatworks.training.gaussians import Gaussians
 from splatworks.training.loop import Trainer
 
@@ -59,8 +61,8 @@ def in_between(views: Sequence[View], count: int, distance: float, random: np.ra
     ]
 
 
-def plain_splats(scene: SagsScene, trained: Trainer, pixel_angle: float) -> Splats:
-    """`trained` is what trained the scene."""
+def plain_splats(scene: SagsScene, trained: Trainer, pixel_angle: float, checkpoint_path: Path) -> Splats:
+    """`trained` is what trained the scene. A checkpoint that is there already is continued."""
     recipe, steps = trained.recipe, math.ceil(STEP_SHARE * trained.recipe.steps)
     views = {
         View(v.photo, replace(v.camera, cam_from_world=trained.refined_pose(v.photo.name, v.camera.cam_from_world))): v
@@ -74,5 +76,7 @@ def plain_splats(scene: SagsScene, trained: Trainer, pixel_angle: float) -> Spla
     trainer = Trainer(model, tour, _Pictures(scene, trained, views), recipe, scene.means, scene.origin)
     trainer.step = recipe.steps - steps
     trainer.take_exposures(trained)
-    trainer.run(title="Fitting the PLY")
+    if checkpoint_path.exists():
+        trainer.restore(checkpoint.load(checkpoint_path))
+    trainer.run(checkpoint_path, title="Fitting the PLY")
     return model.splats(scene.origin)
