@@ -47,7 +47,7 @@ def trainer_for(backend, folder, recipe, design):
     capture = open_dataset(folder)
     views = [views_of(photo)[0] for photo in capture.photos]
     return SagsTraining(
-        Start.of(backend, recipe, views, PictureCache(backend, recipe.downscale), capture.points), design, 1
+        Start.of(backend, recipe, views, PictureCache(backend, recipe.downscale), capture.points), design, 1, 0
     ).trainer
 
 

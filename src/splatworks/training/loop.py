@@ -144,10 +144,11 @@ class Trainer:
         view = self.views[index]
         if not np.isfinite(sums).all():
             raise SplatworksError(f"The loss on {view.photo.name} is not finite at step {step}. Check its pose.")
-        counted = max(sums[layout.COUNTED], 1)
-        self.history[step, 0] = -10 * math.log10(max(sums[layout.SQUARED_ERROR] / counted, 1e-10))
+        self.history[step, 0] = -10 * math.log10(max(sums[layout.SQUARED_ERROR] / max(sums[layout.COUNTED], 1), 1e-10))
         error, dissimilarity = sums[layout.ABSOLUTE_ERROR], sums[layout.COUNTED] - sums[layout.SIMILARITY]
-        loss = _LOSS_SCALE * float((1 - SSIM_WEIGHT) * error + SSIM_WEIGHT * dissimilarity) / float(counted)
+        camera = view.camera.downscaled(recipe.downscale * self._level(step, view))
+        scale = _LOSS_SCALE / (3 * camera.width * camera.height)  # as for its gradient: masked pixels count too
+        loss = scale * float((1 - SSIM_WEIGHT) * error + SSIM_WEIGHT * dissimilarity)
         self._loss += (loss - self._loss) / min(step + 1, _LOSS_MEMORY)
         photo = self._photos[view.photo.name]
         if recipe.exposure and done >= CORRECTIONS_FROM:

@@ -113,6 +113,7 @@ def reconstruct(
 
         cameras = [view.camera for view in views]
         usual_steps, usual_splats = presets.steps_and_splats(preset, cameras, downscale, compression)
+        ply_splats = max_splats or int(presets.EXPORT_ROOM * usual_splats)
         steps, max_splats = steps or usual_steps, max_splats or usual_splats
         recipe = Recipe(steps, max_splats, downscale, sh_degree, exposure, refine_poses, antialiased, seed)
         settings = _model_settings(design, compression) | {"quality": quality, "device": backend.device.type}
@@ -133,7 +134,7 @@ def reconstruct(
             points = _start(run, posed, views, pictures, settings, resume)
         with clock.stage("training"):
             start = Start.of(backend, recipe, views, pictures, points)
-            training = SagsTraining(start, design, compression) if design else PlainTraining(start)
+            training = SagsTraining(start, design, compression, ply_splats) if design else PlainTraining(start)
             trainer = training.trainer
             if resume and run.checkpoint.exists():
                 trainer.restore(checkpoint.load(run.checkpoint))

@@ -10,6 +10,7 @@ from splatworks.formats.splat_ply import write_ply
 from splatworks.jobs.reconstruct.sags.design import SagsDesign
 from splatworks.kernels.backend import Backend
 from splatworks.runs.folder import RunFolder, Stopwatch
+from splatworks.training import checkpoint
 from splatworks.training.gaussians import Gaussians
 from splatworks.training.loop import Targets, Trainer
 from splatworks.training.recipe import Recipe
@@ -59,11 +60,12 @@ class PlainTraining:
 class SagsTraining:
     """Imports its parts when it is used, so that a plain run does not wait for them."""
 
-    def __init__(self, start: Start, design: SagsDesign, compression: float) -> None:
+    def __init__(self, start: Start, design: SagsDesign, compression: float, ply_splats: int) -> None:
         from splatworks.jobs.reconstruct.sags.model import Anchors
         from splatworks.jobs.reconstruct.sags.start import densified, frame_for
 
-        self._pixel_angle, recipe, frame = start.pixel_angle, start.recipe, frame_for(start.points.xyz, start.centers)
+        self._pixel_angle, self._ply_splats = start.pixel_angle, ply_splats
+        recipe, frame = start.recipe, frame_for(start.points.xyz, start.centers)
         limit = max(2, int(START_SHARE * design.anchors(recipe.max_splats)))
         cloud = densified(start.points, frame, design.flat_midpoints, limit, recipe.random("midpoints", 0))
         splats = seed_splats(cloud.xyz, cloud.rgb, start.centers, recipe)
@@ -77,10 +79,11 @@ class SagsTraining:
         from splatworks.jobs.reconstruct.sags.export import plain_splats
         from splatworks.rendering.sags.scene import SagsScene
 
-        with clock.stage("exporting"):
-            compact = self._model.finish(self.trainer.origin)
-            scene = SagsScene(compact, self.trainer.backend)
-            splats = plain_splats(scene, self.trainer, self._pixel_angle, run.export_checkpoint)
         with clock.stage("saving"):
-            write_sags(run.compact_scene, compact)
+            checkpoint.save(run.checkpoint, self.trainer.state())  # a resumed export must meet the same scene
+            write_sags(run.compact_scene, compact := self._model.finish(self.trainer.origin))
+        with clock.stage("exporting"):
+            scene = SagsScene(compact, self.trainer.backend)
+            splats = plain_splats(scene, self.trainer, self._pixel_angle, self._ply_splats, run.export_checkpoint)
+        with clock.stage("saving"):
             write_ply(run.scene, splats)

@@ -31,6 +31,7 @@ PRESETS = {
         "best": Preset(max_pixels=9_000_000, steps=15_000, splats=200_000),
     },
 }
+EXPORT_ROOM = 1.6  # times the usual splats for a SAGS run's PLY, where one splat cannot change shape with the view
 _REFERENCE_VIEWS, _REFERENCE_PIXELS = 50, 150_000
 
 

@@ -41,7 +41,8 @@ def score_and_report(
     with clock.stage("scoring"):
         scene = open_scene(run.own_scene, trainer.backend)
         scores = score(scene, held_out or shown, keep_figure)
-        exported = score(open_scene(run.scene, trainer.backend), held_out) if run.own_scene != run.scene else None
+        has_export = bool(held_out) and run.own_scene != run.scene
+        exported = score(open_scene(run.scene, trainer.backend), held_out) if has_export else None
     scores = scores if held_out else None
     summary: dict[str, Any] = {"held_out_psnr": scores.psnr, "held_out_ssim": scores.ssim} if scores else {}
     summary |= {"ply_held_out_psnr": exported.psnr, "ply_held_out_ssim": exported.ssim} if exported else {}

@@ -37,10 +37,8 @@ def _decodable(compact: CompactScene, backend: Backend) -> Decodable:
         backend.upload(compact.weights).float(),
     )
 
-    # One product gives the whole cached row: it passes position and bounds through, and applies the first matrices.
-    first, straight = weights[: al.STRAIGHT].view(al.FAN_IN, -1), weights[al.STRAIGHT : al.SECOND_0].view(al.FAN_IN, -1)
-    passed = torch.eye(al.FEATURES, al.CACHED_HIDDEN, device=backend.device)
-    matrix = torch.block_diag(passed, torch.cat([first, straight], 1)[: -al.VIEW])
-    cached = at_points(torch.cat([values[:, : al.FEATURES], features, encoding], 1), pairs) @ matrix
+    first, straight = (part.view(al.FAN_IN, -1) for part in weights[: al.SECOND_0].tensor_split([al.STRAIGHT]))
+    products = torch.cat([features, encoding], 1) @ torch.cat([first, straight], 1)[: -al.VIEW]
+    cached = at_points(torch.cat([values[:, : al.CACHED_HIDDEN], products], 1), pairs)
     reach = backend.upload(half_cells(compact.positions) * frame.spacing).float()
     return Decodable(cached, None, spheres_of(backend, values, reach, pairs), len(pairs), weights, frame.distance)

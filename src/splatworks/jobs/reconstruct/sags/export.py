@@ -61,7 +61,9 @@ def in_between(views: Sequence[View], count: int, distance: float, random: np.ra
     ]
 
 
-def plain_splats(scene: SagsScene, trained: Trainer, pixel_angle: float, checkpoint_path: Path) -> Splats:
+def plain_splats(
+    scene: SagsScene, trained: Trainer, pixel_angle: float, max_splats: int, checkpoint_path: Path
+) -> Splats:
     """`trained` is what trained the scene. A checkpoint that is there already is continued."""
     recipe, steps = trained.recipe, math.ceil(STEP_SHARE * trained.recipe.steps)
     views = {
@@ -69,9 +71,13 @@ def plain_splats(scene: SagsScene, trained: Trainer, pixel_angle: float, checkpo
         for v in trained.views
     }
     splats = usual_splats(scene, [view.camera for view in views], recipe)
-    recipe = replace(recipe, steps=math.ceil(steps / (1 - JOINS_AT)), exposure=False, refine_poses=False)
-    tour = in_between(list(views), int((1 - PHOTO_SHARE) * steps), scene.points.unit, recipe.random("tour", 0))
-    tour += itertools.islice(itertools.cycle(views), steps - len(tour))
+    recipe = replace(
+        recipe, steps=math.ceil(steps / (1 - JOINS_AT)), max_splats=max_splats, exposure=False, refine_poses=False
+    )
+    random, posed = recipe.random("tour", 0), list(views)
+    posed = [posed[i] for i in random.permutation(len(posed))]  # there may be fewer steps than views
+    tour = in_between(posed, math.ceil((1 - PHOTO_SHARE) * steps), scene.points.unit, random)
+    tour += itertools.islice(itertools.cycle(posed), steps - len(tour))
     model = Gaussians(scene.backend, splats, recipe, len(tour), pixel_angle)
     trainer = Trainer(model, tour, _Pictures(scene, trained, views), recipe, scene.means, scene.origin)
     trainer.step = recipe.steps - steps
