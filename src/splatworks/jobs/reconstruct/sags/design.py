@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from splatworks.errors import SplatworksError
 from splatworks.geometry.compact import MAX_NEAREST
 
-ANCHOR_SHARE = 0.85  # of the budget; a splat whose shape and opacity follow the view does more than a plain one
+ANCHOR_SHARE = 0.9  # of the budget; a splat whose shape follows the view does more than a plain one
 
 
 @dataclass(frozen=True)

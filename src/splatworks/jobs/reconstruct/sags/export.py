@@ -20,7 +20,7 @@ from splatworks.training import checkpoint
 from splatworks.training.gaussians import Gaussians
 from splatworks.training.loop import Trainer
 
-STEP_SHARE = 0.25  # of the run's steps
+STEP_SHARE = 0.2  # of the run's steps
 JOINS_AT = 0.5  # they are the plain model's schedule from this share on
 PHOTO_SHARE = 0.9  # of the steps; on the scene's pictures alone, the errors of both models would add up
 PARTNERS = 3

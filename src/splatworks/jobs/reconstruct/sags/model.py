@@ -32,7 +32,7 @@ OPACITY_RATES = 2.5e-2, 8e-3
 COLOR_RATES = 2e-2, 2e-3
 TURN_RATES = 3.5e-2, 7e-3
 FREE_RATES = 1.5e-2, 4e-3
-NAT_PRICE = 0.004  # the share of the loss that one nat for every anchor is worth
+NAT_PRICE = 0.003  # the share of the loss that one nat for every anchor is worth
 
 # Shares of the steps.
 GROWTH_SHARE = 0.95  # growth runs on the plain model's schedule, squeezed into this

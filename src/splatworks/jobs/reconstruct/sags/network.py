@@ -11,7 +11,7 @@ from splatworks.kernels import anchor_layout as al
 from splatworks.kernels.torch_formulas import torch_formulas
 from splatworks.training.recipe import decay
 
-WEIGHT_RATES = 2e-2, 1e-3
+WEIGHT_RATES = 1.5e-2, 3e-4
 STRAIGHT_RATE = 0.25  # of that
 GRID_RATES = 0.3, 0.03
 GRID_UNTIL = 0.8  # share of the steps; the anchors then settle on a table that no longer flips
@@ -57,7 +57,9 @@ class Decoders:
         straight[TURN_FEATURES:FREE_FEATURES, al.ROTATION + 1 : al.OPACITY] = np.eye(3)
         straight[_BIAS, al.ROTATION] = 1
         first_rates[:, : al.HIDDEN], first_rates[:, al.HIDDEN : al.HIDDEN + al.USED_OUTPUTS] = 1, STRAIGHT_RATE
-        first_rates[_ENCODED:_BIAS, al.HIDDEN : al.HIDDEN + al.SCALES] = 0  # a splat's place ignores the view
+        # Place and opacity ignore the view. A floater could otherwise hide from the photos and show between them.
+        for blind in np.r_[: al.HEADS[0]], al.HIDDEN + np.r_[: al.SCALES, al.OPACITY]:
+            first[_ENCODED:_BIAS, blind] = first_rates[_ENCODED:_BIAS, blind] = 0
         first_rates[al.FAN_IN :] /= OWN_FEATURES  # these rows all move the bias at once
 
         scale, shift = np.ones(_ENCODED + OWN_FEATURES), np.zeros(_ENCODED + OWN_FEATURES)
