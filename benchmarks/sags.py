@@ -28,9 +28,9 @@ ABLATIONS = {
     "graph k = 20": {"model": SagsDesign(neighbours=20)},
     "curvature k = 2": {"model": SagsDesign(flat_midpoints=2)},
     "compression 4": {"compression": 4},
-    "Lite's anchors, no midpoints": {"model": SagsDesign(flat_midpoints=0), "max_splats": 14_706},
+    "Lite's anchors, no midpoints": {"model": SagsDesign(flat_midpoints=0), "max_splats": 8_889},
     "Lite, k = 1": {"model": "sags-lite"},
-    "Lite's anchors, k = 5": {"model": SagsDesign(flat_midpoints=0, midpoints=5), "max_splats": 75_000},
+    "Lite's anchors, k = 5": {"model": SagsDesign(flat_midpoints=0, midpoints=5), "max_splats": 48_000},
 }
 
 
@@ -72,8 +72,8 @@ def compare(options: argparse.Namespace, capture: str, *arguments: object) -> No
 
 
 def ablations(options: argparse.Namespace) -> None:
-    """On a third of the usual steps and splats."""
-    usual = {"model": "sags", "holdout": 8, "steps": 2000, "max_splats": 25_000, "overwrite": True}
+    """On about a quarter of the usual steps and splats."""
+    usual = {"model": "sags", "holdout": 8, "steps": 1500, "max_splats": 16_000, "overwrite": True}
     for name, changes in ABLATIONS.items():
         run = reconstruct(options.data / "fox-small", options.runs / "ablation", **usual | changes)
         print(f"{name}: {run.psnr:.2f} dB, SSIM {run.ssim:.4f}, {run.scene.stat().st_size / 1e3:.0f} kB")

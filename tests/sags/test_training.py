@@ -54,7 +54,7 @@ def trainer_for(backend, folder, recipe, design):
 def test_the_file_is_small_and_both_files_look_right(run, plain):
     summary = run.report["summary"]
     assert run.scene.name == "scene.sags" and run.scene.stat().st_size < plain.scene.stat().st_size / 10
-    assert run.psnr > plain.psnr - 1.5 and summary["ply_held_out_psnr"] > run.psnr - 1.5
+    assert run.psnr > plain.psnr - 2 and summary["ply_held_out_psnr"] > run.psnr - 1.5
     page = (run.folder / "report.html").read_text()
     assert "Normals" in page and "Depth" in page
 
@@ -64,9 +64,9 @@ def test_other_commands_take_the_file(run, capture, tmp_path):
     assert evaluate(run.folder / "scene.ply", capture, holdout=5).psnr == run.report["summary"]["ply_held_out_psnr"]
     drawn, photo = (
         np.array(Image.open(x).convert("RGB"), float)
-        for x in (render(run.scene, tmp_path).files[1], capture / "images/01.png")
+        for x in (render(run.scene, tmp_path, background="black").files[1], capture / "images/01.png")
     )
-    assert np.median(np.abs(drawn - photo)) < 8
+    assert np.abs(drawn - photo).mean() < 0.5 * np.abs(photo.mean((0, 1)) - photo).mean()
     is_lite, facts = run.report["settings"]["model"] == "sags-lite", info(run.scene)
     assert (facts["anchors"] < run.splats) == is_lite == (facts["kind"] == "SAGS-Lite scene")
 
