@@ -72,7 +72,7 @@ def test_other_commands_take_the_file(run, capture, tmp_path):
 
 
 def test_resuming_in_every_phase_ends_the_same(run, capture, tmp_path):
-    take_step, stops = Trainer.take_step, [(400, 3), (400, 130), (400, 324), (400, 360), (200, 140)]  # last: the PLY
+    take_step, stops = Trainer.take_step, [(400, 3), (400, 130), (400, 324), (400, 360), (160, 110)]  # last: the PLY
 
     def interrupted(trainer):
         if (trainer.recipe.steps, trainer.step) in stops:
