@@ -20,17 +20,19 @@ MODELS = "gaussians", "sags", "sags-lite"
 ABLATIONS = {
     "everything": {},
     "everything, another seed": {"seed": 1},
-    "no curvature step": {"model": SagsDesign(flat_midpoints=0)},
     "no graph": {"model": SagsDesign(neighbours=0)},
     "no hash grid": {"model": SagsDesign(encoding=False)},
     "no global feature": {"model": SagsDesign(global_feature=False)},
     "graph k = 5": {"model": SagsDesign(neighbours=5)},
     "graph k = 20": {"model": SagsDesign(neighbours=20)},
-    "curvature k = 2": {"model": SagsDesign(flat_midpoints=2)},
     "compression 4": {"compression": 4},
     "Lite's anchors, no midpoints": {"model": SagsDesign(flat_midpoints=0), "max_splats": 8_889},
     "Lite, k = 1": {"model": "sags-lite"},
     "Lite's anchors, k = 5": {"model": SagsDesign(flat_midpoints=0, midpoints=5), "max_splats": 48_000},
+} | {
+    # With the small budget, the start cloud is full before any midpoint is added.
+    f"curvature k = {k}": {"model": SagsDesign(flat_midpoints=k), "steps": 700, "max_splats": 59_000}
+    for k in (10, 2, 0)
 }
 
 
