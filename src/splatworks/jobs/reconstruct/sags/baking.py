@@ -27,7 +27,8 @@ def usual_splats(scene: SagsScene, cameras: Sequence[Camera], recipe: Recipe) ->
     backend, count, buffers = scene.backend, len(scene), scene.backend.buffers()
     centers = np.array([camera.center for camera in cameras]) - scene.origin
     sight_lines = backend.upload(scene.means - centers[KDTree(centers).query(scene.means)[1]]).float()
-    cameras = [cameras[i] for i in recipe.random("baking", 0).permutation(len(cameras))[:CAMERAS]]
+    chosen = recipe.random("baking", 0).permutation(len(cameras))[:CAMERAS]
+    cameras, eyes = [cameras[i] for i in chosen], backend.upload(centers[chosen]).float()
     usual = backend.unpack(decode_along(backend, scene.points, sight_lines), count, 0, _FIELDS)
     changes, weights = torch.zeros_like(usual), usual.new_empty(len(cameras), count)
     colors = usual.new_empty(len(cameras), count, 3, dtype=torch.float16)
@@ -40,7 +41,6 @@ def usual_splats(scene: SagsScene, cameras: Sequence[Camera], recipe: Recipe) ->
         colors[i] = change[:, layout.SH :]
     total = weights.sum(0) + 1e-6
 
-    eyes = backend.upload(torch.tensor([(camera.center - scene.origin).tolist() for camera in cameras]))
     parts = zip(
         usual[:, : layout.WXYZ].split(_CHUNK), colors.split(_CHUNK, 1), (weights / total).split(_CHUNK, 1), strict=True
     )
@@ -58,7 +58,7 @@ def _harmonics(lines: Tensor, colors: Tensor, weights: Tensor, bases: int) -> Te
     functions = torch_formulas().sh_basis(
         torch.nn.functional.normalize(lines, dim=2).permute(2, 0, 1).contiguous().unbind()
     )
-    basis = torch.stack([torch.full_like(lines[..., 0], SH_DC), *functions[1:bases]], 1)
+    basis = torch.stack(functions[:bases], 1)
     weighted, ridge = basis * weights.T[:, None], lines.new_full([bases], RIDGE)
     ridge[0] = 1e-6
     return torch.linalg.solve(weighted @ basis.mT + ridge.diag(), weighted @ (SH_DC * colors.transpose(0, 1).float()))

@@ -1,8 +1,8 @@
 """The SAGS model in the training loop.
 
-Every step decodes the visible anchors and moves the seen ones. The encoder and the hash grid change slowly, so they
-are refreshed every few steps with the gradient gathered since. In rarer rounds the anchors first grow and are pruned,
-then snap to the lattice, and at last have their values rounded, a share at a time.
+Every step decodes the visible anchors and moves the seen ones. The hash grid changes slowly, so it is refreshed every
+few steps with the gradient gathered since. Rarer rounds do the same for the graph. In them the anchors first grow and
+are pruned, then snap to the lattice, and at last have their values rounded, a share at a time.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from splatworks.geometry import octree
-from splatworks.geometry.compact import ROOT_LEVEL, CompactScene, Frame, half_cells, nearest_count
+from splatworks.geometry.compact import CompactScene, Frame, half_cells, nearest_count
 from splatworks.geometry.neighbours import nearest_neighbours
 from splatworks.geometry.splats import SH_DC, Splats
 from splatworks.jobs.reconstruct.sags import network, quantiser
@@ -292,7 +292,7 @@ class Anchors:
         xyz, cells = (
             self._planes[plane, :, : al.LOG_BOUNDS].cpu().numpy() for plane in (al.VALUE_PLANE, al.STEP_PLANE)
         )
-        positions = self.frame.to_lattice(xyz, quantiser.lattice_levels(cells[:, 0], self.frame.spacing, ROOT_LEVEL))
+        positions = self.frame.to_lattice(xyz, quantiser.lattice_levels(cells[:, 0], self.frame.spacing))
         order = octree.build(positions)[1]
         self._keep(self.backend.upload(order))
         self._octaves = self._quantiser.octaves(self._planes)

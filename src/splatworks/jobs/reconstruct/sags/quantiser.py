@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splatworks.geometry.compact import MAX_CODE, OCTAVES
+from splatworks.geometry.compact import MAX_CODE, OCTAVES, ROOT_LEVEL
 from splatworks.kernels import anchor_layout as al
 from splatworks.rendering.sags.encoder import Graph
 
@@ -44,7 +44,6 @@ class Quantiser:
         gradient[: al.LOG_BOUNDS] = gradient[: al.LOG_BOUNDS].mean()
         log_steps -= (MAX_CHANGE * gradient / price).clamp(-MAX_CHANGE, MAX_CHANGE)
         log_steps.clamp_(self._first - STEP_RANGE, self._first + STEP_RANGE)
-        gradient.zero_()
 
     def assign_steps(self, planes: Tensor, tallies: Tensor, distances: Tensor) -> None:
         """Adam's variance stands in for the loss's curvature. `distances` (N,) are from the cameras."""
@@ -94,6 +93,6 @@ def round_off(planes: Tensor, steps: Tensor, share: float) -> None:
     planes[al.STEP_PLANE, :, al.LOG_BOUNDS :] *= stays_free
 
 
-def lattice_levels(cells: np.ndarray, spacing: float, root: int) -> np.ndarray:
+def lattice_levels(cells: np.ndarray, spacing: float) -> np.ndarray:
     """(N, 1), the octree levels whose cells are nearest in size to these."""
-    return np.rint(np.log2(cells) - math.log2(2 * spacing)).clip(0, root).astype(np.int64)[:, None]
+    return np.rint(np.log2(cells) - math.log2(2 * spacing)).clip(0, ROOT_LEVEL).astype(np.int64)[:, None]
