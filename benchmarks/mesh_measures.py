@@ -50,7 +50,8 @@ def tree_of(points: np.ndarray) -> KDTree:
 def distances_to(mesh: Mesh, points: np.ndarray) -> np.ndarray:
     """(N,) from points (N, 3) to the surface: to the nearest of the triangles that own a few marks near each."""
     marks, faces = sample(mesh, 200_000)
-    _, near = tree_of(marks).query(points, k=4)
+    marks, faces = np.r_[marks, mesh.vertices[mesh.faces].mean(axis=1)], np.r_[faces, : len(mesh.faces)]
+    _, near = tree_of(marks).query(points, k=6)
     # trimesh's tolerances are absolute, and would take small triangles for lines.
     scale = 1e3 / diagonal(mesh)
     triangles, points = scale * mesh.vertices[mesh.faces], scale * points
