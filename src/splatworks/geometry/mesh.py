@@ -1,8 +1,11 @@
-"""The Mesh value."""
+"""The Mesh and TexturedMesh values."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+
+from splatworks.errors import SplatworksError
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,3 +21,56 @@ class Mesh:
     vertices: np.ndarray
     faces: np.ndarray
     rgb: np.ndarray | None = None
+
+    @cached_property
+    def area_vectors(self) -> np.ndarray:
+        """(F, 3), each face's outward normal times its area."""
+        a, b, c = (self.vertices.take(corner, 0) for corner in self.faces.T)
+        return np.cross(b - a, c - a) / 2
+
+    @cached_property
+    def areas(self) -> np.ndarray:
+        """(F,)."""
+        return np.linalg.norm(self.area_vectors, axis=1)
+
+    @cached_property
+    def normals(self) -> np.ndarray:
+        """(V, 3) unit normals, weighted by area. A vertex that has none gets +z."""
+        corners, count = self.faces.ravel(), len(self.vertices)
+        sums = np.stack([np.bincount(corners, part.repeat(3), count) for part in self.area_vectors.T], 1)
+        sums[~sums.any(1), 2] = 1
+        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+    @property
+    def edges(self) -> np.ndarray:
+        """(3 F, 2) directed edges; those of face f are the rows 3 f to 3 f + 2."""
+        return self.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
+
+    def subset(self, keep: np.ndarray) -> "Mesh":
+        """The faces where `keep` (F,) is true, with only the vertices that they use."""
+        faces, used = self.faces[keep], np.zeros(len(self.vertices), bool)
+        used[faces] = True
+        return Mesh(self.vertices[used], (used.cumsum() - 1)[faces], None if self.rgb is None else self.rgb[used])
+
+
+@dataclass(frozen=True, eq=False)
+class TexturedMesh:
+    """A mesh with a picture laid over it. Its vertices stay joined across the picture's seams.
+
+    Attributes:
+        mesh: the triangles.
+        uv: (F, 3, 2) for each corner, from (0, 0) at the texture's top left to (1, 1) at its bottom right.
+        texture: (H, W, 3) uint8 sRGB.
+    """
+
+    mesh: Mesh
+    uv: np.ndarray
+    texture: np.ndarray
+
+
+def unit_up(up: np.ndarray) -> np.ndarray:
+    """The direction `up`, (3,), checked and at unit length."""
+    up = np.asarray(up, dtype=np.float64)
+    if up.shape != (3,) or not np.isfinite(up).all() or not up.any():
+        raise SplatworksError(f"The up direction {up.tolist()} cannot be used. Give three finite numbers, not all 0.")
+    return up / np.linalg.norm(up)

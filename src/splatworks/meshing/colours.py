@@ -1,0 +1,98 @@
+"""What views show of points on a surface, and colours for the vertices of a mesh."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.spatial import KDTree
+
+from splatworks.geometry.mesh import Mesh
+from splatworks.meshing.cleaning import relaxed
+from splatworks.meshing.views import Crop, look_up
+from splatworks.meshing.volume import Volume
+
+_FADE = 4.0  # pixels from an edge in depth over which colours come to be trusted
+_SHOWN = 0.25  # the sum of squared cosines over views from which a vertex counts as seen
+_BATCH = 65536
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """The M points that a view shows: their index, position in the crop, cosine of incidence and quality, (M,) each."""
+
+    index: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    facing: np.ndarray
+    quality: np.ndarray
+
+
+class Viewer:
+    """Tells which points a crop shows: those that face it and lie within `tolerance` of its depth."""
+
+    def __init__(self, crop: Crop, tolerance: float) -> None:
+        self._crop, self._tolerance = crop, tolerance
+        self._centre = crop.camera.center.astype(np.float32)[:, None]
+        smooth = np.ones(crop.depth.shape, bool)
+        for axis in 0, 1:
+            joined = crop.steps(axis)[1]
+            smooth &= joined & np.roll(joined, 1, axis)
+        # Pixels at an edge mix in what lies behind. They keep a little trust, for parts that are all edge.
+        inwards = np.minimum(cv2.distanceTransform(smooth.view(np.uint8), cv2.DIST_L2, 3) / _FADE, 1)
+        self._trust = (inwards * inwards + 1e-3) * crop.weight * np.float32(1 / 255)
+
+    def sight(self, points: np.ndarray, normals: np.ndarray) -> Sighting:
+        """For float32 points and unit normals (3, N). Quality is highest head-on, close by and away from edges."""
+        towards = self._centre - points
+        squares = np.einsum("in,in->n", towards, towards)
+        facing = np.einsum("in,in->n", towards, normals) / np.sqrt(squares)
+        index = np.flatnonzero(facing > 0.02)
+        x, y, z, _ = self._crop.project(points.take(index, 1))
+        error = np.abs(look_up(self._crop.depth, x, y) - z) * np.maximum(facing[index], 0.3)
+        shown = np.flatnonzero((error < self._tolerance) & (z > 0))
+        index, x, y = index[shown], x[shown], y[shown]
+        pixels = facing[index] * np.float32(self._crop.focal**2) / squares[index]  # per unit of area
+        return Sighting(index, x, y, facing[index], pixels * pixels * look_up(self._trust, x, y))
+
+    def colours(self, seen: Sighting, rgb: np.ndarray) -> np.ndarray:
+        """(M, 3) from the crop's colours, or from a picture of their size."""
+        (scale_x, scale_y), (shift_x, shift_y) = self._crop.rgb_from_crop.tolist()
+        return look_up(rgb, seen.x * scale_x + shift_x, seen.y * scale_y + shift_y, linear=True)
+
+
+def columns(vectors: np.ndarray) -> np.ndarray:
+    """(N, 3) as contiguous float32 (3, N)."""
+    return np.ascontiguousarray(vectors.T, dtype=np.float32)
+
+
+def observe(mesh: Mesh, volume: Volume) -> tuple[np.ndarray, np.ndarray | None]:
+    """For a mesh in grid positions: which vertices (V,) any view shows, and their colours (V, 3) if views have any."""
+    points, normals = columns(mesh.vertices), columns(mesh.normals)
+    sightings, sums = np.zeros(len(mesh.vertices), np.float32), np.zeros((4, len(mesh.vertices)), np.float32)
+    for crop in volume.views.read(volume.origin, volume.voxel, colours=True):
+        viewer = Viewer(crop, volume.tolerance)
+        for start in range(0, len(sightings), _BATCH):
+            part = slice(start, start + _BATCH)
+            seen = viewer.sight(points[:, part], normals[:, part])
+            sightings[part][seen.index] += seen.facing**2
+            if crop.rgb is not None:
+                for total, value in zip(sums[:, part], (*viewer.colours(seen, crop.rgb).T, 1), strict=True):
+                    total[seen.index] += seen.quality * value
+    # Steps in an unseen region catch the odd grazing ray, so a vertex goes with its neighbourhood.
+    shown = relaxed(mesh, np.minimum(sightings, 2 * _SHOWN)[:, None], sightings < 4 * _SHOWN, 6)[:, 0] > _SHOWN
+    if not (painted := sums[3] > 0).any():
+        return shown, None
+    return shown, filled(mesh, (sums[:3] / np.where(painted, sums[3], 1)).T, painted).round().astype(np.uint8)
+
+
+def filled(mesh: Mesh, rgb: np.ndarray, painted: np.ndarray) -> np.ndarray:
+    """Colours (V, 3) in which the vertices that are not `painted` (V,) go on smoothly from those around them."""
+    if painted.all():
+        return rgb
+    corners = mesh.faces[~painted[mesh.faces].all(1)]
+    rim = np.unique(corners[painted[corners]])
+    if not len(rim):
+        rim = np.flatnonzero(painted)
+    rgb = rgb.copy()
+    rgb[~painted] = rgb[rim[KDTree(mesh.vertices[rim]).query(mesh.vertices[~painted], eps=0.5)[1]]]
+    return relaxed(mesh, rgb, ~painted, 30)

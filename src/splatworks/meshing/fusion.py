@@ -1,0 +1,157 @@
+"""Fusing depth maps into a signed distance field."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import cv2
+import numpy as np
+import torch
+from scipy import ndimage
+
+from splatworks.errors import SplatworksError
+from splatworks.meshing.survey import survey
+from splatworks.meshing.views import Crop, DepthView, ViewStore, look_up
+from splatworks.meshing.volume import BLOCK, FAR, INSIDE, MIDDLE, OFFSETS, OUTSIDE, Volume
+from splatworks.progress import task
+
+RESOLUTION = 512  # the most voxels along the longest side, unless the caller asks for more
+_MAX_SAMPLES = 1100**3
+_BATCH = 1024  # blocks whose arrays stay in the cache
+_GRAZING = 0.25  # the least cosine by which a distance along the ray is shortened
+
+
+def choose_voxel(footprint: float, bounds: np.ndarray, resolution: int = RESOLUTION) -> float:
+    """A voxel as wide as a pixel's `footprint` on the object, but with at most `resolution` along `bounds` (2, 3)."""
+    return max(footprint, float(np.ptp(bounds, axis=0).max()) / resolution)
+
+
+def fuse(
+    views: Iterable[DepthView], bounds: np.ndarray, voxel: float | None = None, *, resolution: int = RESOLUTION
+) -> Volume:
+    """The solid that the views show within `bounds` (2, 3), the least and greatest world coordinates.
+
+    `views` is read once, and only one view is in memory at a time. Without a `voxel`, `choose_voxel` picks it.
+    """
+    bounds = np.asarray(bounds, dtype=np.float64)
+    if bounds.shape != (2, 3) or not np.isfinite(bounds).all() or (bounds[1] <= bounds[0]).any():
+        raise SplatworksError(f"The bounds {bounds.tolist()} hold no space. Give the least and the greatest corner.")
+    if resolution < 1 or not (voxel is None or 0 < voxel < np.inf):
+        raise SplatworksError(f"A voxel of {voxel} at a resolution of {resolution} makes no grid. Make both positive.")
+    store = ViewStore(views)
+    voxel = choose_voxel(store.footprint, bounds, resolution) if voxel is None else float(voxel)
+    # Around the bounds lie half a block of slack and a block that stays outside.
+    origin, sides = bounds[0] - 1.5 * BLOCK * voxel, np.ceil((bounds[1] - bounds[0]) / (BLOCK * voxel)) + 3
+    if sides.prod() * BLOCK**3 > _MAX_SAMPLES:
+        raise SplatworksError(
+            f"A voxel of {voxel:.3g} needs a grid of {' x '.join(f'{n * BLOCK:.0f}' for n in sides)}, "
+            "which is too large. Use a larger voxel or tighter bounds."
+        )
+    quorum = 0.5 + 0.015 * len(store)  # so that a few wrong views cannot hollow out what the others do not see
+    coarse = survey(store.read(origin, voxel), tuple(int(n) for n in sides), quorum)
+    inner = np.pad(np.ones(np.subtract(coarse.solid.shape, 2), bool), 1)
+    # Where solid meets empty with no surface seen, silhouettes close the object.
+    border = ndimage.maximum_filter(coarse.solid, 3) & ~ndimage.minimum_filter(coarse.solid, 3)
+    unseen = border & ~ndimage.maximum_filter(coarse.measured, 3)
+    sampled = inner & (coarse.measured | (border & ndimage.maximum_filter(unseen, 3)))
+    blocks = np.argwhere(sampled)
+    sums = _Sums(blocks, np.linalg.eigh(coarse.spread[sampled.ravel()])[1][:, :, -1], coarse.tolerance)
+    with task("Fusing depth", len(store)) as update, ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        for done, crop in enumerate(store.read(origin, voxel), 1):
+            sums.add(crop, pool)
+            update(done)
+    rows = np.where(coarse.solid & inner, np.int32(INSIDE), np.int32(OUTSIDE))
+    rows[sampled] = 2 + np.arange(len(blocks))
+    distances = np.empty((2 + len(blocks), BLOCK**3), np.float32)
+    distances[OUTSIDE], distances[INSIDE], distances[2:] = FAR, -FAR, sums.distances(quorum)
+    crossed = (distances[2:].min(1) < 0) & (distances[2:].max(1) > 0) & coarse.measured[sampled]
+    return Volume(origin, voxel, rows, distances, blocks[crossed] * BLOCK + MIDDLE, coarse.tolerance, store)
+
+
+class _Sums:
+    """What the views say about each sample of the blocks (B, 3), in grid units.
+
+    Views from the two ends of a block's axis (B, 3), its usual normal, are summed apart. The far side of a thin part
+    takes the air before the near side for solid, and a mean of both sides would make the part swell.
+    """
+
+    def __init__(self, blocks: np.ndarray, axes: np.ndarray, tolerance: float) -> None:
+        self._corners = np.ascontiguousarray(blocks.T * BLOCK, dtype=np.float32)
+        self._axes, self._tolerance = np.ascontiguousarray(axes.T), tolerance
+        self._weights, self._totals = np.zeros((2, 2, len(blocks), BLOCK**3), np.float32)
+        self._free = np.zeros((len(blocks), BLOCK**3), np.float32)
+
+    def add(self, crop: Crop, pool: ThreadPoolExecutor) -> None:
+        middles = self._corners + MIDDLE
+        x, y, z, framed = crop.project(middles)
+        framed &= z > 2 * BLOCK
+        if not framed.any():
+            return
+        # Blocks well behind everything around their pixel learn nothing, and they are about half of all.
+        side = 2 * min(int(BLOCK * 0.7 * crop.focal / np.median(z[framed])) + 1, 32) + 1
+        farthest = look_up(cv2.dilate(crop.depth, np.ones((side, side), np.uint8)), x, y)
+        blocks = np.flatnonzero(framed & (z < farthest + BLOCK + 1.5 * self._tolerance))
+        sides = ((crop.camera.center.astype(np.float32)[:, None] - middles) * self._axes).sum(0) > 0
+        work = partial(self._add_blocks, crop.crop_from_world, *_tangent_planes(crop), sides.astype(np.intp))
+        list(pool.map(work, [blocks[start : start + _BATCH] for start in range(0, len(blocks), _BATCH)]))
+
+    def _add_blocks(
+        self, matrix: np.ndarray, planes: np.ndarray, trust: np.ndarray, sides: np.ndarray, blocks: np.ndarray
+    ) -> None:
+        corners, offsets = matrix[:, :3] @ self._corners[:, blocks] + matrix[:, 3:], matrix[:, :3] @ OFFSETS
+        x, y, z = (corners[:, :, None] + offsets[:, None]).reshape(3, -1)
+        x /= z
+        y /= z
+        plane, weight = look_up(planes, x, y), look_up(trust, x, y)
+        distance = plane[:, 0] * x
+        distance += plane[:, 1] * y
+        distance += plane[:, 2]
+        distance -= z
+        distance *= plane[:, 3]
+        distance *= 1 / self._tolerance
+        distance.clip(-1, 1, out=distance)
+        free = (2 * distance - 1).clip(0, 1)
+        free *= weight
+        self._free[blocks] += free.reshape(len(blocks), -1)
+        window = (1 - distance * distance) * plane[:, 3]
+        weight *= window * window
+        distance *= weight
+        self._weights[sides[blocks], blocks] += weight.reshape(len(blocks), -1)
+        self._totals[sides[blocks], blocks] += distance.reshape(len(blocks), -1)
+
+    def distances(self, quorum: float) -> np.ndarray:
+        """(B, 64) in voxels."""
+        found = np.empty_like(self._free)
+        for start in range(0, len(found), _BATCH):
+            part = np.s_[..., start : start + _BATCH, :]
+            weights, free = self._weights[part], self._free[part] - quorum
+            means = self._tolerance * self._totals[part] / np.maximum(weights, 1e-9)
+            # Of two sides, the one that puts a sample farther out has the nearer surface.
+            lead = np.where(weights[::-1] > 0, means[::-1] - means, 0).clip(0, 1.5)
+            shares = weights * np.exp(-2 * lead)
+            # Without measurements, it counts only whether views see through the sample.
+            guess, doubt = FAR * (free / quorum).clip(-1, 1), 0.01
+            distance = ((shares * means).sum(0) + doubt * guess) / (shares.sum(0) + doubt)
+            # Views that see through a sample can outvote a surface, but are not averaged in: that would shift it.
+            support = 2 * weights.sum(0)
+            veto = (free - support) / (np.abs(free) + support + 1e-9)
+            found[part] = np.where(veto > 0, np.maximum(distance, veto), distance)
+        return found
+
+
+def _tangent_planes(crop: Crop) -> tuple[np.ndarray, np.ndarray]:
+    """Per pixel (h, w, 4): a, b and c of the depth a x + b y + c nearby, and the cosine of incidence; and trust (h, w).
+
+    A pixel's own plane gives depth between pixel centres without mixing in a neighbour from across an edge.
+    """
+    along_x, along_y = (slope * crop.on_object for slope in crop.slopes())
+    x, y = np.arange(along_x.shape[1], dtype=np.float32), np.arange(len(along_x), dtype=np.float32)[:, None]
+    (fx, _, cx), (_, fy, cy), _ = crop.crop_from_cam.tolist()
+    inverse = 1 / crop.depth
+    # The normal is (fx a, fy b, -z - ...) / z, scaled so that its product with the ray (., ., 1) is -1.
+    tilt_x, tilt_y = along_x * inverse, along_y * inverse
+    length = cv2.magnitude(cv2.magnitude(fx * tilt_x, fy * tilt_y), 1 + (x - cx) * tilt_x + (y - cy) * tilt_y)
+    cosine = 1 / length
+    trust = crop.weight * np.float32(1 / 255)
+    planes = [along_x, along_y, crop.depth - along_x * x - along_y * y, np.maximum(cosine, _GRAZING)]
+    return cv2.merge(planes), trust
