@@ -5,9 +5,8 @@ from unittest.mock import patch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from splatworks.geometry.splats import Splats
 from splatworks.kernels import devices
-from splatworks.rendering.rasterize import Rendering, rasterize
+from splatworks.rendering.rasterize import Rendering, Surface, rasterize
 
 
 def sized(backend, usual, tiny):
@@ -34,7 +33,12 @@ def examples(*strategies):
 
 def draw(backend, splats, camera, *, extra=None, **options):
     """`rasterize` on this back end, from and to tensors on the CPU."""
-    moved = Splats(*(tensor.to(backend.device) for tensor in splats.tensors), splats.origin, splats.antialiased)
+    moved = splats.mapped(lambda tensor: tensor.to(backend.device))
+    if "object_logits" in options:
+        options["object_logits"] = options["object_logits"].to(backend.device)
     with patch.object(devices, "backend_for", return_value=backend):
         out = rasterize(moved, camera, extra=None if extra is None else extra.to(backend.device), **options)
-    return Rendering(*(None if plane is None else plane.cpu() for plane in vars(out).values()))
+    surface = out.surface and Surface(*(plane.cpu() for plane in vars(out.surface).values()))
+    return Rendering(
+        out.color.cpu(), out.alpha.cpu(), out.depth.cpu(), None if out.extra is None else out.extra.cpu(), surface
+    )

@@ -67,12 +67,17 @@ def composite(center, covariance, opacity, features, pixels):
     A pixel is clear if no splat sits on a cut-off there, where float32 may fairly decide the other way.
     """
     delta = pixels[None] - center[:, None]
-    raw = opacity[:, None] * torch.exp(-0.5 * ((delta @ covariance.inverse()) * delta).sum(-1))
+    weight, _, clear = weights(opacity[:, None] * torch.exp(-0.5 * ((delta @ covariance.inverse()) * delta).sum(-1)))
+    return weight.T @ features, weight.sum(0), clear
+
+
+def weights(raw):
+    """From alphas (N, P) before their limits: the blend weights, the light that reaches each, and the clear pixels."""
     alpha = torch.where(raw > 1 / 255, raw.clamp(max=0.99), 0)
-    ahead = torch.cat([torch.ones(1, len(pixels)), 1 - alpha]).cumprod(0)[:-1]
+    ahead = torch.cat([torch.ones(1, raw.shape[1]), 1 - alpha]).cumprod(0)[:-1]
     weight = torch.where(ahead > 1e-4, alpha * ahead, 0)
     doubtful = ((raw * 255 - 1).abs() < 2e-3) | ((raw - 0.99).abs() < 1e-4) | ((ahead * 1e4 - 1).abs() < 2e-3)
-    return weight.T @ features, weight.sum(0), ~doubtful.any(0)
+    return weight, ahead, ~doubtful.any(0)
 
 
 def render(splats, camera, pose=None, extra=None, antialiased=False, near=0.01, patch=16):

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from splatworks.formats.splat_ply import write_ply as write_ply
     from splatworks.geometry.camera import Camera as Camera
     from splatworks.geometry.splats import Splats as Splats
+    from splatworks.geometry.transform import rotate_sh as rotate_sh
+    from splatworks.geometry.transform import transform_splats as transform_splats
     from splatworks.jobs.evaluate import evaluate as evaluate
     from splatworks.jobs.info import info as info
     from splatworks.jobs.reconstruct import demo as demo
@@ -36,6 +38,8 @@ _HOMES = {
     "read_ply": "formats.splat_ply",
     "reconstruct": "jobs.reconstruct",
     "render": "jobs.render",
+    "rotate_sh": "geometry.transform",
+    "transform_splats": "geometry.transform",
     "write_ply": "formats.splat_ply",
 }
 __all__ = list(_HOMES)

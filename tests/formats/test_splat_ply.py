@@ -60,6 +60,14 @@ def test_properties_are_read_by_name(tmp_path):
     assert not splats.antialiased and not splats.origin.any()
 
 
+@pytest.mark.parametrize("layout", [{"without": ["scale_2"]}, {"comments": ["SplatRenderMode: 2dgs"]}])
+def test_surfels_are_read_in_both_layouts_and_written_thin(tmp_path, layout):
+    write_ply(tmp_path / "a.ply", read_ply(foreign_file(tmp_path, **layout)))
+    again = read_ply(tmp_path / "a.ply")
+    assert again.surfels and again.log_scales.tolist() == [[-1, -2, -7]]
+    assert b"property float scale_2" in (tmp_path / "a.ply").read_bytes()
+
+
 def test_linear_and_saturated_opacities(tmp_path):
     linear = read_ply(foreign_file(tmp_path, ["opacity"], opacity_linear=[0, 0.25, 1, 1.5, np.nan])).opacity_logits
     saturated = read_ply(foreign_file(tmp_path, opacity=[-np.inf, np.inf])).opacity_logits
@@ -90,8 +98,7 @@ def test_invalid_splats_are_dropped_and_counted(tmp_path, caplog):
     [
         ({"without": set(BASE) - set("xyz")}, "plain point cloud"),
         ({"without": BASE, "packed_position": 1}, "compressed"),
-        ({"without": ["scale_2"]}, "2DGS"),
-        ({"comments": ["SplatRenderMode: 2dgs"]}, "2DGS"),
+        ({"without": ["scale_1"]}, "scale_1"),
         ({"without": ["opacity", "rot_3"]}, "opacity, rot_3"),
         ({f"f_rest_{i}": 0 for i in range(72)}, "72 f_rest"),
         ({"comments": ["Splatworks origin: 1 nan 2"]}, "origin"),

@@ -48,6 +48,13 @@ def launch_everything(backend):
     rgb = torch.zeros(3, 48, 64, dtype=torch.uint8)
     for plane in None, rgb[0]:
         backend.photometric_loss(blended.image, (rgb, plane, plane), torch.zeros(15), (0.8, 0.2), buffers)
+    for_surfels = Viewport(torch.zeros(layout.SURFEL_CAMERA_FIELDS), 64, 48)
+    flat = backend.project(table, 40, 16, for_surfels, buffers)
+    blended = backend.blend(flat, 3, 1e-4, buffers)
+    d_image = backend.shape_loss(blended.image, blended.image[layout.COLOR :], for_surfels, torch.zeros(4), buffers)
+    screen = backend.blend_backward(flat, blended, d_image, buffers)
+    backend.project_backward(flat, screen, table, None)
+    backend.project_backward(flat, screen, backend.new_table(40, layout.STATE_FIELDS), torch.zeros(15))
     inputs, indices = torch.zeros(40, anchor_layout.INPUTS), torch.zeros(80, dtype=torch.int32)
     for pairs in None, indices:
         points = Decodable(inputs, pairs, table, 40, torch.zeros(anchor_layout.WEIGHTS), 2.0)

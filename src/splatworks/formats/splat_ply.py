@@ -1,5 +1,6 @@
 """Splat scenes as standard 3DGS PLY files."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ _WXYZ = ["rot_0", "rot_1", "rot_2", "rot_3"]
 _ORIGIN_KEY = "Splatworks origin"
 _MODE_KEY = "SplatRenderMode"
 _OPAQUE_LOGIT = 20.0  # its sigmoid is 1 in float32
+_LOG_THICKNESS = -5.0  # against a surfel's shorter side
 _FAR = 16.0  # a scene this many of its own sizes from zero would waste four bits of a float32
 _BLOCK = 2048  # rows that stay in the cache while their columns are filled
 
@@ -28,7 +30,7 @@ def read_ply(path: Path | str) -> Splats:
     tags = {key.strip().lower(): value.strip() for key, _, value in (line.partition(":") for line in comments)}
     mode = tags.get(_MODE_KEY.lower(), "").lower()
     names = list(vertices.dtype.names or ())
-    opacity, sh_names = _layout(path, names, mode)
+    opacity, sh_names = _layout(path, names)
     with np.errstate(over="ignore", invalid="ignore"):
         table = structured_to_unstructured(vertices, np.float32)
         means, shift = _positions(vertices)
@@ -43,15 +45,19 @@ def read_ply(path: Path | str) -> Splats:
     logits = logits.nan_to_num(torch.nan, _OPAQUE_LOGIT, -_OPAQUE_LOGIT)
     sh = columns(sh_names).unflatten(1, (-1, 3))
     origin = _origin(path, tags.get(_ORIGIN_KEY.lower(), "0 0 0")) + shift
-    splats = Splats(torch.from_numpy(means), columns(_WXYZ), columns(_SCALES), logits, sh, origin, mode == "mip")
+    surfels = mode == "2dgs" or _SCALES[2] not in names
+    log_scales = _flattened(columns(_SCALES[:2])) if surfels else columns(_SCALES)
+    splats = Splats(torch.from_numpy(means), columns(_WXYZ), log_scales, logits, sh, origin, mode == "mip", surfels)
     return _valid(splats, path)
 
 
 def write_ply(path: Path | str, splats: Splats) -> None:
     """Write a scene atomically. Invalid splats are left out, with a warning that counts them."""
-    means, wxyz, log_scales, logits, sh = (tensor.detach().to("cpu", torch.float32) for tensor in splats.tensors)
-    splats = _valid(Splats(means, wxyz, log_scales, logits, sh, splats.origin, splats.antialiased), path)
-    rest = [f"f_rest_{i}" for i in range(3 * (sh.shape[1] - 1))]
+    if splats.surfels and splats.antialiased:
+        raise SplatworksError(f"{path} can be marked as surfels or as anti-aliased, not both. Unset `antialiased`.")
+    splats = splats.mapped(lambda tensor: tensor.detach().to("cpu", torch.float32))
+    splats = _valid(replace(splats, log_scales=_flattened(splats.log_scales)) if splats.surfels else splats, path)
+    rest = [f"f_rest_{i}" for i in range(3 * (splats.sh.shape[1] - 1))]
     names = [*_MEANS, "nx", "ny", "nz", *_DC, *rest, "opacity", *_SCALES, *_WXYZ]
     table = np.empty((len(splats), len(names)), np.float32)
     arrays = [tensor.numpy() for tensor in splats.tensors]
@@ -60,18 +66,21 @@ def write_ply(path: Path | str, splats: Splats) -> None:
         by_channel = [colour[:, 1:, channel] for channel in range(3)]
         parts = [xyz, np.zeros_like(xyz), colour[:, 0], *by_channel, opacity[:, None], scale, rotation]
         np.concatenate(parts, axis=1, out=table[start : start + _BLOCK])
-    comments = [f"{_MODE_KEY}: mip"] if splats.antialiased else []
+    comments = [f"{_MODE_KEY}: mip"] * splats.antialiased + [f"{_MODE_KEY}: 2dgs"] * splats.surfels
     if splats.origin.any():
         comments.append(f"{_ORIGIN_KEY}: " + " ".join(repr(float(value)) for value in splats.origin))
     write_vertices(path, table.view([(name, np.float32) for name in names])[:, 0], comments)
 
 
-def _layout(path: Path | str, names: list[str], mode: str) -> tuple[str, list[str]]:
+def _flattened(log_scales: torch.Tensor) -> torch.Tensor:
+    """Surfels' two scales, and a third with which viewers of 3D Gaussians draw nearly the same picture."""
+    return torch.cat([log_scales[:, :2], log_scales[:, :2].amin(1, keepdim=True) + _LOG_THICKNESS], 1)
+
+
+def _layout(path: Path | str, names: list[str]) -> tuple[str, list[str]]:
     """The name of the opacity, and those of the harmonics in the order of `Splats.sh`. Refuses other kinds of PLY."""
     if "packed_position" in names:
         raise SplatworksError(f"{path} is a compressed splat PLY, which is not supported. Export it uncompressed.")
-    if mode == "2dgs" or ("scale_1" in names and "scale_2" not in names):
-        raise SplatworksError(f"{path} is a 2DGS PLY of flat surfels, which is not supported. Use a 3DGS scene.")
     if not {*_DC, *_SCALES, *_WXYZ}.intersection(names):
         raise SplatworksError(
             f"{path} is a plain point cloud or mesh: its vertices have no scales or rotations. "
@@ -86,7 +95,7 @@ def _layout(path: Path | str, names: list[str], mode: str) -> tuple[str, list[st
             "Export it with spherical harmonics of degree 3 or less."
         )
     sh_names = _DC + [f"f_rest_{channel * per_channel + k}" for k in range(per_channel) for channel in range(3)]
-    if missing := [name for name in [*_MEANS, *sh_names, opacity, *_SCALES, *_WXYZ] if name not in names]:
+    if missing := [name for name in [*_MEANS, *sh_names, opacity, *_SCALES[:2], *_WXYZ] if name not in names]:
         raise SplatworksError(f"{path} lacks the properties {', '.join(missing)}. Export it as a standard 3DGS PLY.")
     return opacity, sh_names
 
@@ -126,5 +135,4 @@ def _valid(splats: Splats, path: Path | str) -> Splats:
         (~keep).sum(),
         len(splats),
     )
-    means, wxyz, log_scales, logits, sh = (tensor[torch.from_numpy(keep)] for tensor in splats.tensors)
-    return Splats(means, wxyz, log_scales, logits, sh, splats.origin, splats.antialiased)
+    return splats.mapped(lambda tensor: tensor[torch.from_numpy(keep)])

@@ -1,6 +1,7 @@
 """The Splats value."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch import Tensor
@@ -11,7 +12,7 @@ SH_DC = 0.28209479177387814  # base colour = 0.5 + SH_DC * sh[:, 0]
 
 @dataclass(frozen=True, eq=False)
 class Splats:
-    """N 3D Gaussians, in the encodings that are optimised and stored.
+    """N 3D Gaussians or 2D surfels, in the encodings that are optimised and stored.
 
     Attributes:
         means: (N, 3) centres, relative to `origin`.
@@ -21,6 +22,7 @@ class Splats:
         sh: (N, K, 3) spherical harmonics of the RGB colour, with K = 1, 4, 9 or 16.
         origin: (3,) float64 world position that `means` count from. It keeps geo-referenced scenes precise.
         antialiased: whether the scene is meant to be drawn with the anti-aliasing filter.
+        surfels: whether the splats are flat discs across their first two axes. The third scale is then ignored.
     """
 
     means: Tensor
@@ -30,6 +32,7 @@ class Splats:
     sh: Tensor
     origin: np.ndarray = field(default_factory=lambda: np.zeros(3))
     antialiased: bool = False
+    surfels: bool = False
 
     def __post_init__(self) -> None:
         n = len(self.means)
@@ -50,3 +53,8 @@ class Splats:
     def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """The five parameter tensors, in the order of the constructor."""
         return self.means, self.wxyz, self.log_scales, self.opacity_logits, self.sh
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Splats":
+        """The scene with each of those changed, such as by picking rows or moving them to a device."""
+        means, wxyz, log_scales, logits, sh = map(change, self.tensors)
+        return replace(self, means=means, wxyz=wxyz, log_scales=log_scales, opacity_logits=logits, sh=sh)

@@ -53,7 +53,7 @@ def _scene(path: Path) -> dict[str, Any]:
 
     splats = read_ply(path)
     facts = {
-        "kind": "3DGS scene",
+        "kind": "2DGS scene" if splats.surfels else "3DGS scene",
         "splats": len(splats),
         "sh_degree": splats.sh_degree,
         "antialiased": splats.antialiased,

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from splatworks.errors import SplatworksError
 from splatworks.kernels.anchor_layout import INPUTS, TALLY
-from splatworks.kernels.layout import CHANNELS, GROUP, RECORD
+from splatworks.kernels.layout import CHANNELS, COLOR, GROUP, RECORD, SURFEL_CAMERA_FIELDS
 
 MAX_PAIRS = 2**31 - 1  # of a splat and a tile, in one view; they are numbered in int32
 
@@ -53,6 +53,14 @@ class Viewport:
     width: int
     height: int
 
+    @property
+    def surfels(self) -> bool:
+        """Whether it is one for surfels, which has every kernel take the splats for those."""
+        return len(self.vector) == SURFEL_CAMERA_FIELDS
+
+    def planes(self, channels: int) -> int:
+        return COLOR * self.surfels + channels + 1
+
 
 @dataclass
 class Projection:
@@ -73,9 +81,10 @@ class Projection:
 
 @dataclass
 class Blended:
-    """`image` is (channels + 1, *padded_size), and its last plane is the transmittance."""
+    """`image` is (planes, *padded_size). Its last planes are the channels and the transmittance."""
 
     image: Tensor
+    channels: int
     features: Tensor
     feature_stride: int
     min_transmittance: float
@@ -196,7 +205,10 @@ class Backend(ABC):
     def blend(
         self, projection: Projection, features: Tensor | int, min_transmittance: float, buffers: Buffers
     ) -> Blended:
-        """Blend `features`: an (N, channels) tensor, or a number of the projection's own (red, green, blue, depth)."""
+        """Blend `features`: an (N, channels) tensor, or a number of the projection's own (red, green, blue, depth).
+
+        Surfels take three channels.
+        """
 
     @abstractmethod
     def blend_backward(self, projection: Projection, blended: Blended, d_image: Tensor, buffers: Buffers) -> Tensor:
@@ -218,6 +230,16 @@ class Backend(ABC):
 
         `image` is blended RGB. `color` is a (3, 4) affine matrix for the rendered colour, followed by the background.
         """
+
+    @abstractmethod
+    def prepare_surfels(self, *, training: bool) -> None:
+        """Get ready what drawing surfels needs, and perhaps what training them does."""
+
+    @abstractmethod
+    def shape_loss(
+        self, image: Tensor, d_color: Tensor, viewport: Viewport, weights: Tensor, buffers: Buffers
+    ) -> Tensor:
+        """The gradient of a picture of surfels: `d_color` for its last four planes, and that of `formulas.shape`."""
 
     @abstractmethod
     def prepare_anchors(self, *, training: bool) -> None:

@@ -1,5 +1,7 @@
 """The constants and options that decide how splats are drawn."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from splatworks.geometry.camera import Camera
@@ -7,6 +9,8 @@ from splatworks.kernels.backend import Backend, Viewport
 
 FILTER_VARIANCE = 0.3  # square pixels, as in the original 3DGS and the viewers that follow it
 MIN_TRANSMITTANCE = 1e-4  # a pixel takes no more splats once it lets less light through
+NEAR_SHARE = 0.01  # of the typical distance
+SURE_LOGIT = 20.0  # of a surfel that is known to be the object's
 MAX_SIDE = 32768  # pixels
 
 
@@ -18,16 +22,27 @@ def spread_for(antialiased: bool, downscale: float = 1.0) -> tuple[float, float]
     return FILTER_VARIANCE / downscale**2, (1 - 1 / downscale**2) / 8
 
 
-def viewport_of(backend: Backend, camera: Camera, near: float, spread: tuple[float, float]) -> Viewport:
+@dataclass(frozen=True, eq=False)
+class SurfelView:
+    """What surfels need besides a camera: a typical depth of theirs, and the (4, 4) pose for those that stand still."""
+
+    depth: float
+    cam_from_room: np.ndarray
+
+
+def viewport_of(
+    backend: Backend, camera: Camera, near: float, spread: tuple[float, float], surfels: SurfelView | None = None
+) -> Viewport:
     """A camera as the kernels take it."""
     if max(camera.width, camera.height) > MAX_SIDE:
         raise ValueError(f"pictures are limited to {MAX_SIDE} pixels a side; got {camera.width} x {camera.height}")
     lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, near, *spread
-    vector = np.concatenate([camera.cam_from_world[:3].ravel(), lens], dtype=np.float32)
+    more = (*surfels.cam_from_room[:3].ravel(), surfels.depth) if surfels else ()
+    vector = np.concatenate([camera.cam_from_world[:3].ravel(), lens, more], dtype=np.float32)
     return Viewport(backend.upload(vector), camera.width, camera.height)
 
 
 def near_plane(points: np.ndarray, camera: Camera) -> float:
     """A near plane that suits a scene of any size: a hundredth of the typical distance to its points, (N, 3)."""
     sample = points[:: max(1, len(points) // 1000)]
-    return 0.01 * float(np.median(np.linalg.norm(sample - camera.center, axis=1))) if len(sample) else 0.01
+    return NEAR_SHARE * float(np.median(np.linalg.norm(sample - camera.center, axis=1))) if len(sample) else 0.01

@@ -3,24 +3,37 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.splats import Splats
+from splatworks.kernels import layout
 from splatworks.kernels.backend import Backend, Blended, Projection, Viewport
-from splatworks.rendering.drawing import MIN_TRANSMITTANCE, near_plane, spread_for, viewport_of
+from splatworks.rendering.drawing import (
+    MIN_TRANSMITTANCE,
+    NEAR_SHARE,
+    SURE_LOGIT,
+    SurfelView,
+    near_plane,
+    spread_for,
+    viewport_of,
+)
 
 
 class Scene(ABC):
     """A scene laid out once for the kernels, without gradients. `means` (N, 3) count from `origin`."""
 
     def __init__(self, backend: Backend, means: Tensor, origin: np.ndarray, antialiased: bool) -> None:
-        backend.prepare(training=True)
         self.backend, self.origin, self.antialiased = backend, origin, antialiased
+        self._prepare()
         self.means, self._buffers = means.detach().cpu().double().numpy(), backend.buffers()
 
     def __len__(self) -> int:
         return len(self.means)
+
+    def _prepare(self) -> None:
+        self.backend.prepare(training=True)
 
     @abstractmethod
     def project(self, viewport: Viewport) -> Projection:
@@ -29,8 +42,11 @@ class Scene(ABC):
     def blend(self, camera: Camera, channels: int = 3, downscale: float = 1.0) -> tuple[Projection, Blended]:
         """Valid until the next drawing. With `downscale`, the camera stands for one that many times larger."""
         camera, spread = camera.recentred(self.origin), spread_for(self.antialiased, downscale)
-        projection = self.project(viewport_of(self.backend, camera, near_plane(self.means, camera), spread))
+        projection = self.project(self._viewport(camera, near_plane(self.means, camera), spread))
         return projection, self.backend.blend(projection, channels, MIN_TRANSMITTANCE, self._buffers)
+
+    def _viewport(self, camera: Camera, near: float, spread: tuple[float, float]) -> Viewport:
+        return viewport_of(self.backend, camera, near, spread)
 
     def planes(self, camera: Camera, channels: int = 3, downscale: float = 1.0) -> Tensor:
         """(channels + 1, H, W): red, green, blue, perhaps depth, and then transmittance."""
@@ -55,3 +71,28 @@ class SplatScene(Scene):
 
     def project(self, viewport: Viewport) -> Projection:
         return self.backend.project(self._table, len(self), self._sh_bases, viewport, self._buffers)
+
+
+class SurfelScene(SplatScene):
+    """Its `depth` is the median, which lies on a surface also at an edge."""
+
+    def __init__(self, splats: Splats, backend: Backend) -> None:
+        super().__init__(splats, backend)
+        self._table[:, layout.OBJECT_LOGIT] = SURE_LOGIT
+
+    def _prepare(self) -> None:
+        self.backend.prepare_surfels(training=False)
+
+    def _viewport(self, camera: Camera, near: float, spread: tuple[float, float]) -> Viewport:
+        return viewport_of(self.backend, camera, near, spread, SurfelView(near / NEAR_SHARE, camera.cam_from_world))
+
+    def planes(self, camera: Camera, channels: int = 3, downscale: float = 1.0) -> Tensor:
+        image = super().planes(camera, 3, downscale)
+        color, transmittance = image[layout.COLOR : -1], image[-1:]
+        if channels == 3:
+            return image[layout.COLOR :]
+        return torch.cat([color, image[layout.MEDIAN] * (1 - transmittance), transmittance])
+
+
+def scene_of(splats: Splats, backend: Backend) -> SplatScene:
+    return (SurfelScene if splats.surfels else SplatScene)(splats, backend)

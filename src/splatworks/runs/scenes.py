@@ -10,7 +10,7 @@ from splatworks.capture.types import Capture, Photo
 from splatworks.formats.splat_ply import read_ply
 from splatworks.geometry.splats import Splats
 from splatworks.kernels.backend import Backend
-from splatworks.rendering.scene import Scene, SplatScene
+from splatworks.rendering.scene import Scene, scene_of
 from splatworks.runs.folder import RunFolder
 
 WHITE = (1.0, 1.0, 1.0)
@@ -20,10 +20,10 @@ SceneSource = str | Path | Splats
 def open_scene(scene: SceneSource, backend: Backend) -> Scene:
     """From a scene file, a run folder, or splats in memory."""
     if isinstance(scene, Splats):
-        return SplatScene(scene, backend)
+        return scene_of(scene, backend)
     path = RunFolder(Path(scene)).own_scene if Path(scene).is_dir() else Path(scene)
     if path.suffix.lower() != ".sags":
-        return SplatScene(read_ply(path), backend)
+        return scene_of(read_ply(path), backend)
     from splatworks.formats.sags import read_sags
     from splatworks.rendering.sags.scene import SagsScene
 

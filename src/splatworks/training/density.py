@@ -66,13 +66,26 @@ def choose(sound: Tensor, sums: Sequence[Tensor], step: int, recipe: Recipe, vie
 
 
 def refine(
-    backend: Backend, tables: tuple[Tensor, Tensor], count: int, step: int, recipe: Recipe, views: int
+    backend: Backend,
+    tables: tuple[Tensor, Tensor],
+    count: int,
+    step: int,
+    recipe: Recipe,
+    views: int,
+    scales: int = 3,
+    worth: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, int]:
-    """One round of pruning and splitting on the tables of parameters and optimiser state: new tables, and a count."""
+    """One round of pruning and splitting on the tables of parameters and optimiser state: new tables, and a count.
+
+    The splats have this many `scales`. `worth` (N,) multiplies their pull, and those with none go.
+    """
     shape, sums = backend.unpack(tables[0], count, 0, layout.SH), backend.unpack(tables[1], count, layout.SEEN, 3)
     sound = (shape[:, layout.OPACITY_LOGIT] > math.log(MIN_OPACITY / (1 - MIN_OPACITY))) & shape.sum(1).isfinite()
-    kept, parents = choose(sound, sums.unbind(1), step, recipe, views)
-    shape[parents], others = split(shape[parents])
+    seen, weight, pull = sums.unbind(1)
+    if worth is not None:
+        sound, pull = sound & (worth > 0), pull * worth
+    kept, parents = choose(sound, (seen, weight, pull), step, recipe, views)
+    shape[parents], others = split(shape[parents], scales)
     sums *= fading(recipe, views)
     sums[parents] *= backend.upload(torch.tensor([1, 0.5, 0], dtype=sums.dtype))
 
@@ -85,13 +98,14 @@ def refine(
     return table, optimizer, len(sources)
 
 
-def split(shape: Tensor) -> tuple[Tensor, Tensor]:
+def split(shape: Tensor, scales: int = 3) -> tuple[Tensor, Tensor]:
     """Two smaller splats, apart along its longest axis, for each row of the fields before the harmonics."""
     axes = torch_formulas().scaled_axes(shape[:, _WXYZ].unbind(1), shape[:, _LOG_SCALES].unbind(1))
     axes = torch.stack([torch.stack(axis, 1) for axis in axes], 1)
-    offset = SPLIT_OFFSET * axes.take_along_dim(shape[:, _LOG_SCALES].argmax(1)[:, None, None], 1)[:, 0]
+    sizes = slice(layout.LOG_SCALES, layout.LOG_SCALES + scales)
+    offset = SPLIT_OFFSET * axes.take_along_dim(shape[:, sizes].argmax(1)[:, None, None], 1)[:, 0]
     first = shape.clone()
-    first[:, _LOG_SCALES] += math.log(SPLIT_SCALE)
+    first[:, sizes] += math.log(SPLIT_SCALE)
     first[:, layout.OPACITY_LOGIT] = (SPLIT_OPACITY * shape[:, layout.OPACITY_LOGIT].sigmoid()).logit()
     second = first.clone()
     first[:, _MEANS] += offset

@@ -44,12 +44,16 @@ class Gaussians:
         assert self._drawn is not None
         (projection, blended), self._drawn = self._drawn, None
         screen = self.backend.blend_backward(projection, blended, d_image, self._buffers)
-        d_pose = self.backend.project_backward(projection, screen, self.optimizer, self._rates(step))
+        rates = self.backend.upload(self._rates(step))
+        d_pose = self.backend.project_backward(projection, screen, self.optimizer, rates)
         if density.is_due(step + 1, self.recipe):
-            self.table, self.optimizer, self.count = density.refine(
-                self.backend, (self.table, self.optimizer), self.count, step + 1, self.recipe, self._views
-            )
+            self._refine(step + 1)
         return d_pose
+
+    def _refine(self, step: int, scales: int = 3, worth: Tensor | None = None) -> None:
+        self.table, self.optimizer, self.count = density.refine(
+            self.backend, (self.table, self.optimizer), self.count, step, self.recipe, self._views, scales, worth
+        )
 
     def splats(self, origin: np.ndarray) -> Splats:
         def column(first: int, *shape: int) -> Tensor:
@@ -78,10 +82,10 @@ class Gaussians:
             torch.tensor(state[name], device=self.backend.device) for name in ("table", "optimizer")
         )
 
-    def _rates(self, step: int) -> Tensor:
+    def _rates(self, step: int) -> np.ndarray:
         mean, rotation, scale, opacity, color, harmonic = (
             decay(*rates, step / self.recipe.steps)
             for rates in (MEAN_RATES, ROTATION_RATES, SCALE_RATES, OPACITY_RATES, COLOR_RATES, HARMONIC_RATES)
         )
         rates = [mean * self._pixel_angle] * 3 + [rotation] * 4 + [scale] * 3 + [opacity] + [color] * 3 + [harmonic]
-        return self.backend.upload(np.array(rates, np.float32))
+        return np.array(rates, np.float32)

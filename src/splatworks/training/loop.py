@@ -20,7 +20,7 @@ from splatworks.errors import SplatworksError
 from splatworks.geometry.camera import Camera
 from splatworks.kernels import layout
 from splatworks.kernels.backend import Backend, Target, Viewport
-from splatworks.rendering.drawing import near_plane, spread_for, viewport_of
+from splatworks.rendering.drawing import NEAR_SHARE, near_plane, spread_for, viewport_of
 from splatworks.training import checkpoint
 from splatworks.training.corrections import Exposures, Poses
 from splatworks.training.recipe import Recipe, decay
@@ -30,7 +30,7 @@ EXPOSURE_RATES = 5e-3, 3e-4
 POSE_RATES = 0.15, 0.01  # pixels at the working size
 CORRECTIONS_FROM = 0.1  # share of the steps; before that the scene is too rough to judge a photo by
 CHECKPOINT_SECONDS = 30.0
-_LOSS_SCALE = 1e5  # Adam ignores it, and it keeps squared gradients well inside float32
+LOSS_SCALE = 1e5  # Adam ignores it, and it keeps squared gradients well inside float32
 _LOSS_MEMORY = 50  # steps
 
 
@@ -89,7 +89,7 @@ class Trainer:
         self._cameras = [view.camera.recentred(origin) for view in views]
         self._near = [near_plane(points, camera) for camera in self._cameras]
         cameras = {view.photo.name: camera for view, camera in zip(views, self._cameras, strict=True)}
-        self._photos, depth = {name: i for i, name in enumerate(cameras)}, 100 * float(np.median(self._near))
+        self._photos, depth = {name: i for i, name in enumerate(cameras)}, float(np.median(self._near)) / NEAR_SHARE
         centers, directions = np.array([(c.center, c.cam_from_world[2, :3]) for c in cameras.values()]).swapaxes(0, 1)
         self.exposures, self.poses = Exposures(np.hstack([centers / depth, directions])), Poses(centers, depth)
         self._epoch, self._order, self._loss = -1, np.zeros(0, int), 0.0
@@ -119,20 +119,23 @@ class Trainer:
         photo, level = self._photos[view.photo.name], self._level(self.step, view)
         target, downscale = self.pictures.target(view, level), recipe.downscale * level
         camera = self._posed(index).downscaled(downscale)
-        viewport = viewport_of(backend, camera, self._near[index], spread_for(recipe.antialiased, downscale))
+        viewport = self._viewport(index, camera, spread_for(recipe.antialiased, downscale))
         image = self.model.draw(viewport, self.step)
         self._digest()  # drawing has waited for the device, so the last step's numbers cost no second wait
 
         # Behind a changing background only the right opacity explains the photo, so the scene suits any viewer's.
         background = recipe.random("background", self.step).random(3)
         color = backend.upload(np.concatenate([self.exposures.matrix(photo).ravel(), background], dtype=np.float32))
-        scale = _LOSS_SCALE / target[0].numel()
+        scale = LOSS_SCALE / target[0].numel()
         weights = scale * (1 - SSIM_WEIGHT), scale * SSIM_WEIGHT
         sums, d_image = backend.photometric_loss(image, target, color, weights, self._buffers)
         d_pose = self.model.update(d_image, self.step, self._loss)
         self._undigested = backend.fetch(torch.cat([sums, d_pose.flatten()]))
         self.history[self.step, 1] = len(self.model)
         self.step += 1
+
+    def _viewport(self, index: int, camera: Camera, spread: tuple[float, float]) -> Viewport:
+        return viewport_of(self.backend, camera, self._near[index], spread)
 
     def _digest(self) -> None:
         """Record the last step's loss, and correct its photo."""
@@ -147,7 +150,7 @@ class Trainer:
         self.history[step, 0] = -10 * math.log10(max(sums[layout.SQUARED_ERROR] / max(sums[layout.COUNTED], 1), 1e-10))
         error, dissimilarity = sums[layout.ABSOLUTE_ERROR], sums[layout.COUNTED] - sums[layout.SIMILARITY]
         camera = view.camera.downscaled(recipe.downscale * self._level(step, view))
-        scale = _LOSS_SCALE / (3 * camera.width * camera.height)  # as for its gradient: masked pixels count too
+        scale = LOSS_SCALE / (3 * camera.width * camera.height)  # as for its gradient: masked pixels count too
         loss = scale * float((1 - SSIM_WEIGHT) * error + SSIM_WEIGHT * dissimilarity)
         self._loss += (loss - self._loss) / min(step + 1, _LOSS_MEMORY)
         photo = self._photos[view.photo.name]

@@ -51,7 +51,7 @@ class PictureCache:
                 return found if isinstance(found, Picture) else self._read(found)
         camera = view.camera.downscaled(self.downscale * level)
         if level == 1:
-            picture = load_picture(view, camera.width, camera.height)
+            picture = self._load(view, camera.width, camera.height)
         else:
             picture = shrink(self.get(view), camera.width, camera.height)
         with self._lock:
@@ -91,6 +91,9 @@ class PictureCache:
         if self._overflow:
             self._overflow.close()
         self._overflow, self.held_bytes = None, 0
+
+    def _load(self, view: View, width: int, height: int) -> Picture:
+        return load_picture(view, width, height)
 
     def _keep(self, picture: Picture) -> Picture | _Stored:
         planes = picture.rgb, picture.alpha, picture.mask

@@ -18,11 +18,11 @@ from splatworks.kernels.backend import (
     check_pairs,
 )
 from splatworks.kernels.cpu import launch as kernels
-from splatworks.kernels.cpu.tiling import BOX_FIELDS, LOSS_HEIGHT, LOSS_WIDTH, TILE
-from splatworks.kernels.layout import GROUP, LOSS_FIELDS, RECORD, SCREEN_FIELDS
+from splatworks.kernels.cpu.tiling import BOX_FIELDS, LOSS_HEIGHT, LOSS_WIDTH, SHAPE_ROWS, TILE
+from splatworks.kernels.layout import COLOR, GROUP, LOSS_FIELDS, RECORD, SCREEN_FIELDS, SURFEL_PLANES
 
 _MAX_CHUNKS = 96  # fixed, so that sums are formed in the same order on any number of threads
-_SHARED = "project.forward", "binning.plan", "binning.fill", "binning.sort", "binning.collect", "tables.copy"
+_SHARED = "binning.plan", "binning.fill", "binning.sort", "binning.collect", "tables.copy"
 _TRAINING = (
     "project.backward-1",
     "loss.photometric",
@@ -30,8 +30,18 @@ _TRAINING = (
     "blend.forward-3",
     "blend.forward-4",
     "tables.take",
+    "project.forward-0",
 )
-_RASTERIZING = "project.backward-0", "blend.forward-4", "blend.backward-4"
+_RASTERIZING = "project.backward-0", "blend.forward-4", "blend.backward-4", "project.forward-0"
+_DRAWING_SURFELS = "project.forward-1", "blend.forward-3-1"
+_TRAINING_SURFELS = (
+    "project.backward-1-1",
+    "loss.photometric",
+    "blend.backward-3-1",
+    "shape.local",
+    "shape.gather",
+    "tables.take",
+)
 _PLAYING_ANCHORS = ("decoders.forward-1",)
 _TRAINING_ANCHORS = "decoders.backward", "project.backward-0", "decoders.forward-0", "anchors.step"
 
@@ -40,6 +50,10 @@ def _chunks(groups: int) -> tuple[int, int]:
     """How many chunks, and how many groups in each."""
     size = max(16, -(-groups // _MAX_CHUNKS))
     return -(-groups // size), size
+
+
+def _variant(name: str, viewport: Viewport) -> str:
+    return f"{name}-1" if viewport.surfels else name
 
 
 @functools.cache
@@ -58,6 +72,9 @@ class CpuBackend(Backend):
 
     def prepare_anchors(self, *, training: bool) -> None:
         kernels.prepare(_TRAINING_ANCHORS * training + _PLAYING_ANCHORS + _TRAINING + _SHARED)
+
+    def prepare_surfels(self, *, training: bool) -> None:
+        kernels.prepare(_TRAINING_SURFELS * training + _DRAWING_SURFELS + _SHARED)
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
         return height + -height % TILE, width + -width % TILE
@@ -82,8 +99,8 @@ class CpuBackend(Backend):
         counts = buffers.get("counts", chunks, rows + 1, columns + 1, dtype=torch.int32)
         tile_starts = buffers.get("tile_starts", rows * columns + 1, dtype=torch.int64)
         kernels.launch(
-            "project.forward", chunks, chunk_groups, count, table, fields, sh_bases, viewport.vector, columns, rows,
-            records, boxes, counts, group_slots,
+            f"project.forward-{int(viewport.surfels)}", chunks, chunk_groups, count, table, fields, sh_bases,
+            viewport.vector, columns, rows, records, boxes, counts, group_slots,
         )  # fmt: skip
         kernels.launch("binning.plan", 1, counts, chunks, columns, rows, tile_starts, group_slots, groups)
         check_pairs(pairs := int(tile_starts[-1]))
@@ -107,26 +124,27 @@ class CpuBackend(Backend):
     ) -> Blended:
         view, (tile_starts, entries, owners, _, _) = projection.viewport, projection.lists
         channels, features, stride = projection.source(features)
-        image = buffers.get("image", channels + 1, *self.padded_size(view.height, view.width))
+        image = buffers.get("image", view.planes(channels), *self.padded_size(view.height, view.width))
         visits = (
             buffers.get("visit_slots", len(entries), dtype=torch.int32),
             buffers.get("visit_masks", len(entries), dtype=torch.int64),
             buffers.get("visit_ends", len(tile_starts), dtype=torch.int64),
         )
         kernels.launch(
-            f"blend.forward-{channels}", len(tile_starts) - 1, view.width, view.height, min_transmittance, tile_starts,
-            entries, owners, projection.records, features, stride, image, *visits,
+            _variant(f"blend.forward-{channels}", view), len(tile_starts) - 1, view.width, view.height,
+            min_transmittance, tile_starts, entries, owners, projection.records, features, stride, view.vector, image,
+            *visits,
         )  # fmt: skip
-        return Blended(image, features, stride, min_transmittance, visits)
+        return Blended(image, channels, features, stride, min_transmittance, visits)
 
     def blend_backward(self, projection: Projection, blended: Blended, d_image: Tensor, buffers: Buffers) -> Tensor:
         view, (tile_starts, _, owners, group_slots, touched) = projection.viewport, projection.lists
         assert d_image.shape == blended.image.shape
         slot_gradients = buffers.get("slot_gradients", len(owners), SCREEN_FIELDS)
         kernels.launch(
-            f"blend.backward-{len(d_image) - 1}", len(tile_starts) - 1, view.width, view.height,
+            _variant(f"blend.backward-{blended.channels}", view), len(tile_starts) - 1, view.width, view.height,
             blended.min_transmittance, tile_starts, owners, projection.records, blended.features,
-            blended.feature_stride, blended.image, *blended.visits, d_image, slot_gradients, touched,
+            blended.feature_stride, view.vector, blended.image, *blended.visits, d_image, slot_gradients, touched,
         )  # fmt: skip
         groups = len(projection.table)
         screen = buffers.per_group("screen", groups, SCREEN_FIELDS, GROUP)
@@ -140,8 +158,9 @@ class CpuBackend(Backend):
         chunks, chunk_groups = _chunks(groups)
         pose_gradients = screen.new_empty(chunks, GROUP)
         kernels.launch(
-            f"project.backward-{int(rates is not None)}", chunks, chunk_groups, groups, projection.table, fields,
-            projection.sh_bases, projection.viewport.vector, screen, out, out.shape[1], rates, pose_gradients,
+            _variant(f"project.backward-{int(rates is not None)}", projection.viewport), chunks, chunk_groups, groups,
+            projection.table, fields, projection.sh_bases, projection.viewport.vector, screen, out, out.shape[1], rates,
+            pose_gradients,
         )  # fmt: skip
         return pose_gradients.sum(0)[:12].view(3, 4)
 
@@ -159,6 +178,18 @@ class CpuBackend(Backend):
             color, *weights, d_image, totals,
         )  # fmt: skip
         return totals.sum(0, dtype=torch.float64), d_image
+
+    def shape_loss(
+        self, image: Tensor, d_color: Tensor, viewport: Viewport, weights: Tensor, buffers: Buffers
+    ) -> Tensor:
+        _, rows, pitch = image.shape
+        assert image.shape == (SURFEL_PLANES, *self.padded_size(viewport.height, viewport.width))
+        assert d_color.shape == image[COLOR:].shape
+        d_image, d_steps = buffers.get("d_surfels", *image.shape), buffers.get("d_steps", 4, rows, pitch)
+        sizes = rows // SHAPE_ROWS, viewport.width, viewport.height, pitch, rows * pitch
+        kernels.launch("shape.local", *sizes, image, viewport.vector, weights, d_image, d_steps)
+        kernels.launch("shape.gather", *sizes, image, d_steps, d_color, d_image)
+        return d_image
 
     def decode(self, points: Decodable, viewport: Viewport, table: Tensor) -> None:
         kernels.launch(

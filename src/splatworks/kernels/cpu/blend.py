@@ -4,7 +4,7 @@ A tile's pixels are kept block by block. Each splat has a 64-bit mask of the blo
 still let light through, and the only loop with an unpredictable length is the one over that mask's bits. The forward
 pass leaves the list of *visits* (slot and mask) for the backward pass, which also runs front to back.
 
-Images are planes padded to whole tiles: the channels, then the transmittance.
+Images are planes padded to whole tiles: for surfels their median and shape, then the channels and the transmittance.
 """
 
 from collections.abc import Callable
@@ -29,6 +29,7 @@ from splatworks.kernels.cpu.memory import (
     Longs,
     copy4,
     load,
+    load3,
     prefetch,
     scratch,
     scratch_ints,
@@ -43,10 +44,33 @@ from splatworks.kernels.formulas.coverage import cells_between, cells_in_row
 from splatworks.kernels.formulas.gaussian import add_moments, anchor, half_extents, sample
 from splatworks.kernels.formulas.primitives import Values, floor
 from splatworks.kernels.formulas.splatwise import get3
+from splatworks.kernels.formulas.surfel import (
+    add_shape,
+    add_shape_sums,
+    add_stretched_moments,
+    meet,
+    next_median,
+    own_footprint,
+    read_disc,
+    shape_gains,
+)
 from splatworks.kernels.formulas.vectors import uniform3
-from splatworks.kernels.layout import CHANNELS, GROUP, MOMENTS, RECORD, SCREEN_FIELDS, WEIGHT
+from splatworks.kernels.layout import (
+    CHANNELS,
+    COLOR,
+    DEPTH,
+    GROUP,
+    MEDIAN,
+    MOMENTS,
+    RECORD,
+    SCREEN_FIELDS,
+    SHAPE_SUMS,
+    SPARE,
+    WEIGHT,
+)
 
 PIXELS = TILE * TILE
+PLANE = PIXELS + 16  # floats; without the gap, a pixel's values would all fall in one set of the cache
 BLOCK_PIXELS = BLOCK * BLOCK
 ACROSS = TILE // BLOCK
 FOOTPRINT = 6
@@ -63,7 +87,7 @@ def _start_tile(positions: Floats, transmittance: Floats, width: int, height: in
             x, y = number - BLOCK * row + (block % ACROSS * BLOCK + 0.5), row + (block // ACROSS * BLOCK + 0.5)
             i = block * BLOCK_PIXELS + part * LANES
             store(positions, i, x)
-            store(positions, PIXELS + i, y)
+            store(positions, PLANE + i, y)
             store(transmittance, i, keep((x < width) & (y < height), 1.0))
 
 
@@ -73,7 +97,7 @@ def _exchange(blocks: Floats, image: Floats, planes: int, tile: int, columns: in
     for plane in range(planes):
         for y in range(TILE):
             in_image = (((plane * rows + tile // columns) * TILE + y) * columns + tile % columns) * TILE
-            in_blocks = plane * PIXELS + y // BLOCK * ACROSS * BLOCK_PIXELS + y % BLOCK * BLOCK
+            in_blocks = plane * PLANE + y // BLOCK * ACROSS * BLOCK_PIXELS + y % BLOCK * BLOCK
             for x in range(ACROSS):
                 if into_image:
                     copy4(image, in_image + x * BLOCK, blocks, in_blocks + x * BLOCK_PIXELS)
@@ -112,11 +136,22 @@ def _open_blocks(transmittance: Floats, min_transmittance: float) -> int:
 
 
 @register_jitable
-def _anchored(record: Floats, x0: int, y0: int) -> Values:
-    return anchor(uniform3(record, 0, 1) + uniform3(record, 3, 1), spread(x0), spread(y0))
+def _anchored(record: Floats, camera: Floats, surfels: int, x0: int, y0: int) -> Values:
+    footprint = uniform3(record, 0, 1) + uniform3(record, 3, 1)
+    if surfels:
+        footprint = own_footprint(footprint, read_disc(record, camera))
+    return anchor(footprint, spread(x0), spread(y0))
 
 
-def forward(channels: int) -> Callable[..., None]:
+@register_jitable
+def _shape(pixels: Floats, i: int) -> Values:
+    return load3(pixels, DEPTH * PLANE + i, PLANE) + load3(pixels, (DEPTH + 3) * PLANE + i, PLANE)
+
+
+def forward(channels: int, surfels: int = 0) -> Callable[..., None]:
+    first = COLOR * surfels
+    last = first + channels
+
     def kernel(
         tile: int,
         width: int,
@@ -128,18 +163,19 @@ def forward(channels: int) -> Callable[..., None]:
         records: Floats,
         features: Floats,
         feature_stride: int,
+        camera: Floats,
         image: Floats,
         visit_slots: Ints,
         visit_masks: Longs,
         visit_ends: Longs,
     ) -> None:
-        positions, pixels, color = scratch(2 * PIXELS), scratch((channels + 1) * PIXELS), scratch(channels * LANES)
+        positions, pixels, color = scratch(2 * PLANE), scratch((last + 1) * PLANE), scratch(channels * LANES)
         footprints, halves = scratch(FOOTPRINT * GROUP), scratch_ints(2 * GROUP)
         columns, rows = (width + TILE - 1) // TILE, (height + TILE - 1) // TILE
         x0, y0 = tile % columns * TILE, tile // columns * TILE
-        transmittance = shifted(pixels, channels * PIXELS)
+        colors, transmittance = shifted(pixels, first * PLANE), shifted(pixels, last * PLANE)
         _start_tile(positions, transmittance, width - x0, height - y0)
-        for i in range(channels * PIXELS // LANES):
+        for i in range(last * PLANE // LANES):
             store(pixels, i * LANES, 0.0)
 
         batch, end = tile_starts[tile], tile_starts[tile + 1]
@@ -164,28 +200,39 @@ def forward(channels: int) -> Callable[..., None]:
 
             for visit in range(first_visit, visits):
                 splat, mask = owners[visit_slots[visit]], visit_masks[visit]
-                anchored = _anchored(shifted(records, splat * RECORD), x0, y0)
+                anchored = _anchored(shifted(records, splat * RECORD), camera, surfels, x0, y0)
+                if surfels:
+                    disc = read_disc(shifted(records, splat * RECORD), camera)
                 for c in range(channels):
                     store(color, c * LANES, features[splat * feature_stride + c])
                 while mask:
                     for part in range(BLOCK_PIXELS // LANES):
                         i = lowest_bit(mask) * BLOCK_PIXELS + part * LANES
-                        log2_alpha, _, _ = sample(anchored, load(positions, i), load(positions, PIXELS + i))
+                        log2_alpha, u, v = sample(anchored, load(positions, i), load(positions, PLANE + i))
+                        if surfels:
+                            log2_alpha, stretch = meet(disc, anchored[5], u, v)
                         ahead = load(transmittance, i)
                         weight, behind = blend(alpha_of(log2_alpha, ahead, min_transmittance), ahead)
                         store(transmittance, i, behind)
                         for c in range(channels):
-                            store(
-                                pixels, c * PIXELS + i, load(pixels, c * PIXELS + i) + weight * load(color, c * LANES)
-                            )
+                            store(colors, c * PLANE + i, load(colors, c * PLANE + i) + weight * load(color, c * LANES))
+                        if surfels:
+                            at = MEDIAN * PLANE + i
+                            store(pixels, at, next_median(load(pixels, at), disc, stretch, weight, ahead))
+                            shape = add_shape(_shape(pixels, i), disc, stretch, weight)
+                            for c in range(len(shape)):
+                                store(pixels, (DEPTH + c) * PLANE + i, shape[c])
                     mask = without_lowest_bit(mask)
         visit_ends[tile] = visits
-        _exchange(pixels, image, channels + 1, tile, columns, rows, True)
+        _exchange(pixels, image, last + 1, tile, columns, rows, True)
 
     return kernel
 
 
-def backward(channels: int) -> Callable[..., None]:
+def backward(channels: int, surfels: int = 0) -> Callable[..., None]:
+    first = COLOR * surfels
+    last = first + channels
+
     def kernel(
         tile: int,
         width: int,
@@ -196,6 +243,7 @@ def backward(channels: int) -> Callable[..., None]:
         records: Floats,
         features: Floats,
         feature_stride: int,
+        camera: Floats,
         image: Floats,
         visit_slots: Ints,
         visit_masks: Longs,
@@ -204,21 +252,21 @@ def backward(channels: int) -> Callable[..., None]:
         slot_gradients: Floats,
         touched: Bytes,
     ) -> None:
-        positions, pixels = scratch(2 * PIXELS), scratch((channels + 1) * PIXELS)
-        d_pixels, color, sums = scratch((channels + 1) * PIXELS), scratch(channels * LANES), scratch(GROUP * LANES)
+        positions, pixels = scratch(2 * PLANE), scratch((last + 1) * PLANE)
+        d_pixels, color, sums = scratch((last + 1) * PLANE), scratch(channels * LANES), scratch(GROUP * LANES)
         start, end = tile_starts[tile], visit_ends[tile]
         if start == end:
             return
         columns, rows = (width + TILE - 1) // TILE, (height + TILE - 1) // TILE
         x0, y0 = tile % columns * TILE, tile // columns * TILE
-        _exchange(pixels, image, channels + 1, tile, columns, rows, False)
-        _exchange(d_pixels, d_image, channels + 1, tile, columns, rows, False)
+        _exchange(pixels, image, last + 1, tile, columns, rows, False)
+        _exchange(d_pixels, d_image, last + 1, tile, columns, rows, False)
         # The outputs are not needed again, so two of their planes are reused.
-        remaining, transmittance = pixels, shifted(pixels, PIXELS)
+        remaining, transmittance = pixels, shifted(pixels, PLANE)
         for vector in range(PIXELS // LANES):
             total = spread(0.0)
-            for c in range(channels + 1):
-                total += load(pixels, c * PIXELS + vector * LANES) * load(d_pixels, c * PIXELS + vector * LANES)
+            for c in range(DEPTH * surfels, last + 1):  # the median has no gradient
+                total += load(pixels, c * PLANE + vector * LANES) * load(d_pixels, c * PLANE + vector * LANES)
             store(remaining, vector * LANES, total)
         _start_tile(positions, transmittance, width - x0, height - y0)
 
@@ -228,33 +276,48 @@ def backward(channels: int) -> Callable[..., None]:
             prefetch(slot_gradients, upcoming * SCREEN_FIELDS)
             slot, mask = visit_slots[visit], visit_masks[visit]
             splat = owners[slot]
-            anchored = _anchored(shifted(records, splat * RECORD), x0, y0)
+            anchored = _anchored(shifted(records, splat * RECORD), camera, surfels, x0, y0)
+            if surfels:
+                disc = read_disc(shifted(records, splat * RECORD), camera)
             for c in range(channels):
                 store(color, c * LANES, features[splat * feature_stride + c])
             for field in range(SCREEN_FIELDS):
                 store(sums, field * LANES, 0.0)
             zero = spread(0.0)
-            moments = zero, zero, zero, zero, zero, zero
+            moments = shape_sums = zero, zero, zero, zero, zero, zero
             while mask:
                 for part in range(BLOCK_PIXELS // LANES):
                     i = lowest_bit(mask) * BLOCK_PIXELS + part * LANES
-                    log2_alpha, u, v = sample(anchored, load(positions, i), load(positions, PIXELS + i))
+                    log2_alpha, u, v = sample(anchored, load(positions, i), load(positions, PLANE + i))
+                    own = zero
+                    if surfels:
+                        log2_alpha, stretch = meet(disc, anchored[5], u, v)
+                        gains = shape_gains(disc, stretch, _shape(d_pixels, i))
+                        own = gains[0]
                     ahead = load(transmittance, i)
                     alpha = alpha_of(log2_alpha, ahead, min_transmittance)
                     weight, behind = blend(alpha, ahead)
-                    own = zero
                     for c in range(channels):
-                        d_pixel = load(d_pixels, c * PIXELS + i)
+                        d_pixel = load(d_pixels, (first + c) * PLANE + i)
                         own += d_pixel * load(color, c * LANES)
                         store(sums, (CHANNELS + c) * LANES, load(sums, (CHANNELS + c) * LANES) + weight * d_pixel)
                     d_ln_alpha, rest = blend_backward(log2_alpha, alpha, own * weight, load(remaining, i))
                     store(remaining, i, rest)
                     store(transmittance, i, behind)
-                    moments = add_moments(moments, d_ln_alpha, u, v)
+                    if surfels:
+                        moments = add_stretched_moments(moments, d_ln_alpha, u, v, stretch)
+                        met = u, v, stretch, weight
+                        shape_sums = add_shape_sums(shape_sums, disc, met, gains, _shape(d_pixels, i), d_ln_alpha)
+                    else:
+                        moments = add_moments(moments, d_ln_alpha, u, v)
                     store(sums, WEIGHT * LANES, load(sums, WEIGHT * LANES) + weight)
                 mask = without_lowest_bit(mask)
             for m in range(len(moments)):
                 store(sums, (MOMENTS + m) * LANES, moments[m])
+            if surfels:
+                for m in range(SCREEN_FIELDS - SHAPE_SUMS):
+                    store(sums, (SHAPE_SUMS + m) * LANES, shape_sums[m])
+                store(sums, SPARE * LANES, shape_sums[-1])
             store_totals(shifted(slot_gradients, slot * SCREEN_FIELDS), sums)
             touched[slot] = 1
 

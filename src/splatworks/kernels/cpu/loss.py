@@ -11,6 +11,7 @@ from splatworks.kernels.cpu.memory import (
     Bytes,
     Floats,
     load,
+    load3,
     load_bytes,
     load_some_bytes,
     scratch,
@@ -19,7 +20,7 @@ from splatworks.kernels.cpu.memory import (
     store_totals,
 )
 from splatworks.kernels.cpu.tiling import LOSS_HEIGHT, LOSS_WIDTH, TILE
-from splatworks.kernels.formulas.primitives import Value, Values, Vec3
+from splatworks.kernels.formulas.primitives import Value, Values
 from splatworks.kernels.formulas.similarity import (
     WINDOW,
     WINDOW_RADIUS,
@@ -70,11 +71,6 @@ def _counts(target: Values, x: int, y: int) -> Value:
 
 
 @register_jitable
-def _three(values: Floats, first: int, step: int) -> Vec3:
-    return load(values, first), load(values, first + step), load(values, first + 2 * step)
-
-
-@register_jitable
 def _add(sums: Floats, field: int, value: Value) -> None:
     store(sums, field * LANES, load(sums, field * LANES) + value)
 
@@ -93,7 +89,7 @@ def _gather(planes: Floats, c: int, image: Values, target: Values, color: Floats
             if 0 <= y < height and 0 <= x < width:
                 counts = _counts(target, x, y)
                 transmittance = load(pixels, 3 * image_plane + y * pitch + x)
-                rendered = develop(_three(pixels, y * pitch + x, image_plane), transmittance, color, c)
+                rendered = develop(load3(pixels, y * pitch + x, image_plane), transmittance, color, c)
                 photographed = _fraction(rgb, x, c * height + y, width)
                 if has_alpha:
                     photographed = over_background(photographed, _fraction(alpha, x, y, width), color, c)
@@ -145,8 +141,8 @@ def _undevelop(image: Values, d_pixels: Floats, color: Floats, box: Values, sums
     for y in range(y0, y0 + rows):
         for vector in range(columns // LANES):
             i = y * pitch + x0 + vector * LANES
-            rgb, transmittance = _three(pixels, i, plane), load(pixels, 3 * plane + i)
-            d_pixel, d_matrix = develop_backward(rgb, transmittance, color, _three(d_pixels, i, plane))
+            rgb, transmittance = load3(pixels, i, plane), load(pixels, 3 * plane + i)
+            d_pixel, d_matrix = develop_backward(rgb, transmittance, color, load3(d_pixels, i, plane))
             for c in range(len(d_pixel)):
                 store(d_pixels, c * plane + i, d_pixel[c])
             for j in range(len(d_matrix)):
@@ -190,7 +186,7 @@ def photometric(
                     store(lines, j * STRIDE + column, _down(planes, (3 + j) * PLANE + start + column))
             for vector in range(columns // LANES):
                 column = MARGIN + vector * LANES
-                rendered, photographed, counts = _three(planes, start + column, PLANE)
+                rendered, photographed, counts = load3(planes, start + column, PLANE)
                 windowed = _across(lines, column), _across(lines, STRIDE + column), _across(lines, 2 * STRIDE + column)
                 difference = absolute(rendered - photographed)
                 _add(sums, ABSOLUTE_ERROR, difference)

@@ -8,7 +8,7 @@ from numba.extending import overload, register_jitable
 
 from splatworks.kernels.cpu.lanes import F32, I32, I64, LANES, bools, call, floats, instruction, ints, shuffle, spread
 from splatworks.kernels.formulas import primitives
-from splatworks.kernels.formulas.primitives import get, where
+from splatworks.kernels.formulas.primitives import Vec3, get, where
 from splatworks.kernels.layout import GROUP
 
 _BYTE = ir.IntType(8)
@@ -79,6 +79,11 @@ overload(primitives.put)(
     )
 )
 register_jitable(primitives.put_if)
+
+
+@register_jitable
+def load3(values: Floats, first: int, step: int) -> Vec3:
+    return load(values, first), load(values, first + step), load(values, first + 2 * step)
 
 
 @instruction(floats, None, types.int64)

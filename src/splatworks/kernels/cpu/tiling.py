@@ -7,3 +7,4 @@ BLOCK = 4  # pixels along a block's side; a tile's 64 blocks fit one bit mask
 LEFT, TOP, RIGHT, BOTTOM, DEPTH_BITS, BOX_FIELDS = range(6)
 
 LOSS_WIDTH, LOSS_HEIGHT = 96, 64  # pixels in one work item of the loss
+SHAPE_ROWS = 16  # in one work item of the loss on shape; it divides TILE

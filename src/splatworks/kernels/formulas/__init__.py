@@ -23,6 +23,9 @@ MODULES = (
     "similarity",
     "adam",
     "splatwise",
+    "surfel",
+    "motion",
+    "shape",
     "anchors",
 )
 

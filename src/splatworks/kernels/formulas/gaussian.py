@@ -58,27 +58,17 @@ def whitening(a: Vec3, b: Vec3, variance: Value) -> Vec3:
     return UNIT / sqrt(determinant(a, b, variance) * inverse_yy), dot(a, b) * inverse_yy, UNIT * sqrt(inverse_yy)
 
 
-def project(splat: Values, pose: Values, pinhole: Values, spread: Vec2) -> tuple[Values, Value]:
-    """The footprint and the depth."""
-    mean, wxyz, log_scales, opacity_logit = splat
-    screen, along_x, along_y = to_screen(mean, pose, pinhole)
-    axes = scaled_axes(wxyz, log_scales)
-    a, b = apply(axes, along_x), apply(axes, along_y)
+def footprint_of(screen: Vec3, a: Vec3, b: Vec3, opacity_logit: Value, spread: Vec2) -> Values:
+    """From the centre, and how far each of the splat's axes reaches in x (`a`) and in y (`b`)."""
     variance = spread[0] + spread[1]
     p, k, r = whitening(a, b, variance)
     opacity = sigmoid(opacity_logit) * sqrt(determinant(a, b, spread[0]) / determinant(a, b, variance))
-    return (screen[0], screen[1], p, k, r, log2(maximum(opacity, 1e-20))), screen[2]
+    return screen[0], screen[1], p, k, r, log2(maximum(opacity, 1e-20))
 
 
-def project_backward(
-    splat: Values, pose: Values, pinhole: Values, spread: Vec2, moments: Values, d_depth: Value
-) -> tuple[Values, Mat3, Vec3, Vec2]:
-    """Gradients of the splat, the rotation matrix, the translation and the footprint's centre."""
-    mean, wxyz, log_scales, opacity_logit = splat
+def footprint_backward(a: Vec3, b: Vec3, spread: Vec2, moments: Values) -> tuple[Vec3, Vec3, Vec2]:
+    """Gradients of `a`, `b` and the centre."""
     total, by_u, by_v, by_uu, by_uv, by_vv = moments
-    _, along_x, along_y = to_screen(mean, pose, pinhole)
-    axes = scaled_axes(wxyz, log_scales)
-    a, b = apply(axes, along_x), apply(axes, along_y)
     variance = spread[0] + spread[1]
     p, k, r = whitening(a, b, variance)
 
@@ -93,13 +83,31 @@ def project_backward(
     blurred_a, blurred_b = log_determinant_backward(a, b, variance, total)
     d_a = mix(p, d_white_a, 1.0, mix(1.0, sharp_a, -1.0, blurred_a))
     d_b = mix(1.0, mix(r, d_white_b, -p * k, d_white_a), 1.0, mix(1.0, sharp_b, -1.0, blurred_b))
+    return d_a, d_b, (d_x, d_y)
 
+
+def project(splat: Values, pose: Values, pinhole: Values, spread: Vec2) -> tuple[Values, Value]:
+    """The footprint and the depth."""
+    mean, wxyz, log_scales, opacity_logit = splat
+    screen, along_x, along_y = to_screen(mean, pose, pinhole)
+    axes = scaled_axes(wxyz, log_scales)
+    return footprint_of(screen, apply(axes, along_x), apply(axes, along_y), opacity_logit, spread), screen[2]
+
+
+def project_backward(
+    splat: Values, pose: Values, pinhole: Values, spread: Vec2, moments: Values, d_depth: Value
+) -> tuple[Values, Mat3, Vec3, Vec2]:
+    """Gradients of the splat, the rotation matrix, the translation and the footprint's centre."""
+    mean, wxyz, log_scales, opacity_logit = splat
+    _, along_x, along_y = to_screen(mean, pose, pinhole)
+    axes = scaled_axes(wxyz, log_scales)
+    d_a, d_b, d_xy = footprint_backward(apply(axes, along_x), apply(axes, along_y), spread, moments)
     d_wxyz, d_log_scales = scaled_axes_backward(wxyz, axes, add_matrices(outer(d_a, along_x), outer(d_b, along_y)))
     d_mean, d_rotation, d_translation = to_screen_backward(
-        mean, pose, pinhole, (d_x, d_y, d_depth), apply_transposed(axes, d_a), apply_transposed(axes, d_b)
+        mean, pose, pinhole, d_xy + (d_depth,), apply_transposed(axes, d_a), apply_transposed(axes, d_b)
     )
-    d_opacity_logit = total * (1.0 - sigmoid(opacity_logit))
-    return (d_mean, d_wxyz, d_log_scales, d_opacity_logit), d_rotation, d_translation, (d_x, d_y)
+    d_opacity_logit = moments[0] * (1.0 - sigmoid(opacity_logit))
+    return (d_mean, d_wxyz, d_log_scales, d_opacity_logit), d_rotation, d_translation, d_xy
 
 
 def half_extents(footprint: Values) -> Vec2:

@@ -47,6 +47,8 @@ from splatworks.kernels.layout import (
     MOMENTUM,
     NEAR,
     OPACITY_LOGIT,
+    OWN_DEPTH,
+    POSE,
     PULL_SUM,
     SEEN,
     SH,
@@ -68,11 +70,15 @@ def is_finite(x: Value) -> Value:
     return (x < 3e38) & (x > -3e38)
 
 
+def read_pose(camera: Any, first: int) -> Values:
+    rotation = uniform3(camera, first, 1), uniform3(camera, first + 4, 1), uniform3(camera, first + 8, 1)
+    return rotation, uniform3(camera, first + 3, 4)
+
+
 def read_camera(camera: Any) -> Values:
     """(pose, pinhole, spread, near) from a camera vector."""
-    pose = (uniform3(camera, 0, 1), uniform3(camera, 4, 1), uniform3(camera, 8, 1)), uniform3(camera, 3, 4)
     spread = uniform(camera, DILATION), uniform(camera, BLUR)
-    return pose, uniform3(camera, FX, 1) + uniform3(camera, CY, 1), spread, uniform(camera, NEAR)
+    return read_pose(camera, POSE), uniform3(camera, FX, 1) + uniform3(camera, CY, 1), spread, uniform(camera, NEAR)
 
 
 def read_splat(lanes: Lanes) -> Values:
@@ -93,15 +99,19 @@ def raw_color(lanes: Lanes, basis: Values, bases: int) -> Vec3:
     return rgb
 
 
+def is_drawable(splat: Values, footprint: Values, extents: Vec2, depth: Value, near: Value) -> Value:
+    # A sum is finite only if all its terms are. The raw parameters are in it because clamps hide NaN.
+    total = footprint[0] + footprint[1] + extents[0] + extents[1] + depth + dot(splat[2], splat[2]) + splat[3]
+    return is_finite(total) & (footprint[5] > LOG2_MIN_ALPHA) & (depth > near)
+
+
 def place(lanes: Lanes, view: Values) -> tuple[Values, Vec2, Value, Value]:
     """The footprint, its half extents, the depth, and whether the splat may be drawn. `view` is `read_camera`'s."""
     pose, pinhole, spread, near = view
     splat = read_splat(lanes)
     footprint, depth = project(splat, pose, pinhole, spread)
     extents = half_extents(footprint)
-    # A sum is finite only if all its terms are. The raw parameters are in it because clamps hide NaN.
-    total = footprint[0] + footprint[1] + extents[0] + extents[1] + depth + dot(splat[2], splat[2]) + splat[3]
-    return footprint, extents, depth, is_finite(total) & (footprint[5] > LOG2_MIN_ALPHA) & (depth > near)
+    return footprint, extents, depth, is_drawable(splat, footprint, extents, depth, near)
 
 
 def shade(lanes: Lanes, view: Values, bases: int) -> tuple[Vec3, Value]:
@@ -130,6 +140,26 @@ def shade_backward(lanes: Lanes, line: Vec3, bases: int, d_color: Vec3) -> tuple
     return d_rgb, normalize_backward(line, sh_basis_backward(direction, low + high)), basis
 
 
+def with_color(lanes: Lanes, screen: Lanes, pose: Values, bases: int, d_shape: Values) -> Values:
+    """Add shading to what `project_backward` found: (d_splat, d_color, basis, d_pose, (distance, pull))."""
+    d_splat, d_turn, d_shift, d_xy = d_shape
+    line = sight_line(get3(lanes, MEANS), pose)
+    d_rgb, d_line, basis = shade_backward(lanes, line, bases, get3(screen, CHANNELS))
+    line_turn, line_shift = sight_line_backward(pose, d_line)
+    d_pose = add_matrices(d_turn, line_turn), add(d_shift, line_shift)
+    distance_and_pull = sqrt(dot(line, line)), sqrt(d_xy[0] * d_xy[0] + d_xy[1] * d_xy[1])
+    d_whole = add(d_splat[0], d_line), d_splat[1], d_splat[2], d_splat[3]
+    return d_whole, scale(K0, d_rgb), basis, d_pose, distance_and_pull
+
+
+def as_fields(found: Values) -> tuple[Values, Values, Values, Vec2]:
+    """What `with_color` gives, flattened as `differentiate` describes."""
+    d_splat, d_color, basis, d_pose, distance_and_pull = found
+    d_r, d_t = d_pose
+    gradients = d_splat[0] + d_splat[1] + d_splat[2] + (d_splat[3],) + d_color
+    return gradients, basis, d_r[0] + (d_t[0],) + d_r[1] + (d_t[1],) + d_r[2] + (d_t[2],), distance_and_pull
+
+
 def differentiate(lanes: Lanes, screen: Lanes, view: Values, bases: int) -> tuple[Values, Values, Values, Vec2]:
     """From screen gradients to four things.
 
@@ -137,16 +167,9 @@ def differentiate(lanes: Lanes, screen: Lanes, view: Values, bases: int) -> tupl
     gradient to the higher harmonics; the twelve gradients of the pose; and (distance, pull on the screen).
     """
     pose, pinhole, spread, _ = view
-    splat = read_splat(lanes)
     moments = get3(screen, MOMENTS) + get3(screen, MOMENTS + 3)
-    d_splat, d_turn, d_shift, d_xy = project_backward(splat, pose, pinhole, spread, moments, get(screen, CHANNELS + 3))
-    line = sight_line(splat[0], pose)
-    d_rgb, d_line, basis = shade_backward(lanes, line, bases, get3(screen, CHANNELS))
-    line_turn, line_shift = sight_line_backward(pose, d_line)
-    d_r, d_t = add_matrices(d_turn, line_turn), add(d_shift, line_shift)
-    gradients = add(d_splat[0], d_line) + d_splat[1] + d_splat[2] + (d_splat[3],) + scale(K0, d_rgb)
-    d_pose = d_r[0] + (d_t[0],) + d_r[1] + (d_t[1],) + d_r[2] + (d_t[2],)
-    return gradients, basis, d_pose, (sqrt(dot(line, line)), sqrt(d_xy[0] * d_xy[0] + d_xy[1] * d_xy[1]))
+    d_shape = project_backward(read_splat(lanes), pose, pinhole, spread, moments, get(screen, OWN_DEPTH))
+    return as_fields(with_color(lanes, screen, pose, bases, d_shape))
 
 
 def add_to_higher_harmonics(lanes: Lanes, basis: Values, bases: int, base_change: Vec3) -> None:
@@ -174,10 +197,11 @@ def step_field(lanes: Lanes, state: Lanes, field: int, gradient: Value, rate: Va
     return size * gradient
 
 
-def take_step(lanes: Lanes, state: Lanes, screen: Lanes, rates: Any, bases: int, found: Values) -> None:
+def take_step(lanes: Lanes, state: Lanes, screen: Lanes, rates: Any, bases: int, scales: int, found: Values) -> None:
     """Update parameters and state from what `differentiate` found.
 
-    `rates` has a learning rate for each of Adam's fields, and then one for the higher harmonics.
+    `rates` has a learning rate for each of Adam's fields, and then one for the higher harmonics. The splats have
+    this many `scales`.
     """
     gradients, basis, _, distance_and_pull = found
     weight = next_variance_weight(get(state, VARIANCE_WEIGHT))
@@ -188,7 +212,7 @@ def take_step(lanes: Lanes, state: Lanes, screen: Lanes, rates: Any, bases: int,
     for i in unrolled(SH - WXYZ):
         step_field(lanes, state, WXYZ + i, gradients[WXYZ + i], uniform(rates, WXYZ + i), weight)
     for i in unrolled(3):
-        put(lanes, LOG_SCALES + i, limited_size(get(lanes, LOG_SCALES + i), distance_and_pull[0]))
+        put_if(i < scales, lanes, LOG_SCALES + i, limited_size(get(lanes, LOG_SCALES + i), distance_and_pull[0]))
     color_step = (
         step_field(lanes, state, SH, gradients[SH], uniform(rates, SH), weight),
         step_field(lanes, state, SH + 1, gradients[SH + 1], uniform(rates, SH + 1), weight),

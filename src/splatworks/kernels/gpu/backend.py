@@ -21,8 +21,8 @@ from splatworks.kernels.backend import (
     Viewport,
     check_pairs,
 )
-from splatworks.kernels.gpu import anchors, blend, decoders, loss, splats
-from splatworks.kernels.layout import GROUP, LOSS_FIELDS, RECORD, SCREEN_FIELDS
+from splatworks.kernels.gpu import anchors, blend, decoders, loss, shape, splats
+from splatworks.kernels.layout import COLOR, GROUP, LOSS_FIELDS, RECORD, SCREEN_FIELDS, SURFEL_PLANES
 
 _SPLAT_BLOCK = 128  # with the default four warps, one splat to a thread
 _LIST_BLOCK, _LIST_SPAN = 32, 4
@@ -51,6 +51,9 @@ class GpuBackend(Backend):
         """Nothing to do: Triton compiles each kernel on its first use, and keeps it on disk."""
 
     def prepare_anchors(self, *, training: bool) -> None:
+        """As `prepare`."""
+
+    def prepare_surfels(self, *, training: bool) -> None:
         """As `prepare`."""
 
     def padded_size(self, height: int, width: int) -> tuple[int, int]:
@@ -93,7 +96,7 @@ class GpuBackend(Backend):
         ends = buffers.per_group("ends", len(table), GROUP, dtype=torch.int64).view(-1)[:count]
         self.launch(
             splats.project, (cdiv(count, _SPLAT_BLOCK),), table, count, table.shape[1], sh_bases, viewport.vector,
-            records, depths, _SPLAT_BLOCK,
+            records, depths, viewport.surfels, _SPLAT_BLOCK,
         )  # fmt: skip
 
         # Two short sorts instead of one long one: splats by depth, and then their pairs, stably, by tile alone.
@@ -123,13 +126,13 @@ class GpuBackend(Backend):
     ) -> Blended:
         view, tiles = projection.viewport, len(projection.lists[0]) - 1
         channels, features, stride = projection.source(features)
-        image = buffers.get("image", channels + 1, view.height, view.width)
+        image = buffers.get("image", view.planes(channels), view.height, view.width)
         visit_ends = buffers.get("visit_ends", tiles, dtype=torch.int32)
         self.launch(
             blend.forward, (tiles,), view.width, view.height, min_transmittance, *projection.lists, projection.records,
-            features, stride, image, visit_ends, channels, num_warps=1,
+            features, stride, view.vector, image, visit_ends, channels, view.surfels, num_warps=1,
         )  # fmt: skip
-        return Blended(image, features, stride, min_transmittance, (visit_ends,))
+        return Blended(image, channels, features, stride, min_transmittance, (visit_ends,))
 
     def blend_backward(self, projection: Projection, blended: Blended, d_image: Tensor, buffers: Buffers) -> Tensor:
         view, (visit_ends,) = projection.viewport, blended.visits
@@ -137,8 +140,8 @@ class GpuBackend(Backend):
         rows = buffers.per_group("screen", len(projection.table), GROUP, SCREEN_FIELDS).zero_()
         self.launch(
             blend.backward, (len(visit_ends),), view.width, view.height, blended.min_transmittance, *projection.lists,
-            projection.records, blended.features, blended.feature_stride, blended.image, visit_ends, d_image, rows,
-            len(d_image) - 1, num_warps=1,
+            projection.records, blended.features, blended.feature_stride, view.vector, blended.image, visit_ends,
+            d_image, rows, blended.channels, view.surfels, num_warps=1,
         )  # fmt: skip
         return rows.transpose(1, 2)
 
@@ -148,7 +151,7 @@ class GpuBackend(Backend):
         self.launch(
             splats.backward, (len(pose_gradients),), projection.table, groups * GROUP, fields, projection.sh_bases,
             projection.viewport.vector, screen.mT.contiguous(), out, out.shape[1], rates, pose_gradients,
-            rates is not None, _SPLAT_BLOCK,
+            rates is not None, projection.viewport.surfels, _SPLAT_BLOCK,
         )  # fmt: skip
         return pose_gradients.sum(0)[:12].view(3, 4)
 
@@ -174,6 +177,17 @@ class GpuBackend(Backend):
         )
         self.launch(loss.undevelop, blocks, height * width, image, color, d_image, sums, _PIXEL_BLOCK)
         return sums, d_image
+
+    def shape_loss(
+        self, image: Tensor, d_color: Tensor, viewport: Viewport, weights: Tensor, buffers: Buffers
+    ) -> Tensor:
+        size = viewport.width, viewport.height
+        assert image.shape == (SURFEL_PLANES, *size[::-1]) and d_color.shape == image[COLOR:].shape
+        d_image, d_steps = buffers.get("d_surfels", *image.shape), buffers.get("d_steps", 2, *size[::-1])
+        blocks = (cdiv(image[0].numel(), _SPLAT_BLOCK),)
+        self.launch(shape.local, blocks, *size, image, viewport.vector, weights, d_image, d_steps, _SPLAT_BLOCK)
+        self.launch(shape.gather, blocks, *size, image, d_steps, d_color, d_image, _SPLAT_BLOCK)
+        return d_image
 
     def decode(self, points: Decodable, viewport: Viewport, table: Tensor) -> None:
         self.launch(

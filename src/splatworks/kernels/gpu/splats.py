@@ -9,20 +9,26 @@ from splatworks.kernels.gpu.bound import GROUP, as_vector, bound, constant, devi
 TILE_WIDTH, TILE_HEIGHT = constant(16), constant(8)  # four pixels for each thread of a warp
 RECORD, CHANNELS = constant(layout.RECORD), constant(layout.CHANNELS)
 SCREEN_FIELDS, WEIGHT = constant(layout.SCREEN_FIELDS), constant(layout.WEIGHT)
+OWN_SLOPES, OWN_NORMAL = constant(layout.OWN_SLOPES), constant(layout.OWN_NORMAL)
 HIDDEN = constant(float("inf"))  # the depth of a splat that is not drawn
 FIRST_KEY = constant(-(2**15))  # tiles are numbered from here, so that those of a 4K picture fit 16 bits
 
 cells_between, cells_in_row, half_extents = bound.cells_between, bound.cells_in_row, bound.half_extents
 read_camera, place, shade = bound.read_camera, bound.place, bound.shade
 differentiate, take_step, write_gradients = bound.differentiate, bound.take_step, bound.write_gradients
+moved_view, place_surfel, differentiate_surfel = bound.moved_view, bound.place_surfel, bound.differentiate_surfel
 
 
 @triton.jit(do_not_specialize=["count", "bases"])
-def project(table, count, fields, bases, camera, records, depths, BLOCK: tl.constexpr):
+def project(table, count, fields, bases, camera, records, depths, SURFELS: tl.constexpr, BLOCK: tl.constexpr):
     splats = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     view = read_camera(camera)
     first = in_table(table, fields, splats)
-    footprint, extents, depth, visible = place((first, splats < count, GROUP), view)
+    if SURFELS:
+        view = moved_view((first, splats < count, GROUP), view, camera)
+        footprint, extents, depth, visible, slopes, facing = place_surfel((first, splats < count, GROUP), view)
+    else:
+        footprint, extents, depth, visible = place((first, splats < count, GROUP), view)
     left, right = cells_between(footprint[0] - extents[0], footprint[0] + extents[0], TILE_WIDTH, view[1][4])
     top, bottom = cells_between(footprint[1] - extents[1], footprint[1] + extents[1], TILE_HEIGHT, view[1][5])
     visible = visible & (splats < count) & (left < right) & (top < bottom)
@@ -34,6 +40,11 @@ def project(table, count, fields, bases, camera, records, depths, BLOCK: tl.cons
     for c in tl.static_range(3):
         tl.store(record + CHANNELS + c, rgb[c], mask=visible)
     tl.store(record + CHANNELS + 3, depth, mask=visible)
+    if SURFELS:
+        for i in tl.static_range(2):
+            tl.store(record + OWN_SLOPES + i, slopes[i], mask=visible)
+        for i in tl.static_range(4):
+            tl.store(record + OWN_NORMAL + i, facing[i], mask=visible)
     tl.store(depths + splats, tl.where(visible, depth, HIDDEN), mask=splats < count)
 
 
@@ -81,7 +92,7 @@ def list_tiles(
 @triton.jit(do_not_specialize=["count", "bases"])
 def backward(
     table, count, fields, bases, camera, screen_rows, out, out_fields, rates, pose_gradients,
-    WITH_ADAM: tl.constexpr, BLOCK: tl.constexpr,
+    WITH_ADAM: tl.constexpr, SURFELS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     splats = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     row = screen_rows + splats.to(tl.int64) * SCREEN_FIELDS
@@ -90,10 +101,13 @@ def backward(
     if tl.max(seen.to(tl.int32)) > 0:
         lanes = (in_table(table, fields, splats), seen, GROUP)
         target = (in_table(out, out_fields, splats), seen, GROUP)
-        found = differentiate(lanes, (row, seen, 1), read_camera(camera), bases)
+        if SURFELS:
+            found = differentiate_surfel(lanes, (row, seen, 1), read_camera(camera), camera, bases)
+        else:
+            found = differentiate(lanes, (row, seen, 1), read_camera(camera), bases)
         d_pose = as_vector(totals(_only(seen, found[2])), GROUP)
         if WITH_ADAM:
-            take_step(lanes, target, (row, seen, 1), rates, bases, found)
+            take_step(lanes, target, (row, seen, 1), rates, bases, 2 if SURFELS else 3, found)
         else:
             write_gradients(target, found[0], found[1], bases)
     tl.store(pose_gradients + tl.program_id(0) * GROUP + tl.arange(0, GROUP), d_pose)
