@@ -1,7 +1,9 @@
-"""The vertex table of a PLY file, ASCII or binary, as a NumPy structured array."""
+"""The vertex table and the triangles of a PLY file, ASCII or binary, as NumPy arrays."""
 
 import codecs
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -18,6 +20,7 @@ _CLASSIC_TYPES = {
 }  # fmt: skip
 _TYPES = _CLASSIC_TYPES | {np.dtype(code).name: code for code in [*_CLASSIC_TYPES.values(), "i8", "u8", "f2"]}
 _MAX_HEADER_BYTES = 1 << 20
+_CORNERS = "corner 0", "corner 1", "corner 2"  # no property has a space in its name
 
 
 @dataclass
@@ -39,35 +42,65 @@ class _Element:
 
 def read_vertices(path: Path | str) -> tuple[np.ndarray, list[str]]:
     """The (N,) vertices, with one field per property in native byte order, and the header's comments."""
-    path = Path(path)
+    with _opened(Path(path), "vertex") as (vertex, read, comments):
+        if vertex.has_lists or not vertex.properties:
+            raise ValueError("its vertices are not a table of single numbers")
+        return read(vertex), comments
+
+
+def read_triangles(path: Path | str) -> np.ndarray:
+    """The (F, 3) vertex indices of the faces, which must all be triangles."""
+    with _opened(Path(path), "face") as (face, read, _):
+        # With three entries in its list, a face is a row of single numbers.
+        table = _Element(face.name, face.count)
+        for name, (kind, length) in face.properties.items():
+            if length is None:
+                table.properties[name] = kind, None
+            elif name in ("vertex_indices", "vertex_index") and kind.kind in "iu":
+                table.properties |= {"list size": (length, None)} | dict.fromkeys(_CORNERS, (kind, None))
+            else:
+                raise ValueError(f"its faces have the list {name!r}, which is not supported")
+        if "list size" not in table.properties or ((rows := read(table))["list size"] != 3).any():
+            raise ValueError("its faces are not all triangles")
+        return np.stack([rows[name] for name in _CORNERS], 1).astype(np.int64)
+
+
+@contextmanager
+def _opened(path: Path, name: str) -> Iterator[tuple[_Element, Callable[[_Element], np.ndarray], list[str]]]:
+    """Yield the element `name`, a function that reads a table at its place, and the comments. Explains failures."""
     try:
         with path.open("rb") as file:
             encoding, elements, comments = _read_header(file)
             names = [element.name for element in elements]
-            if "vertex" not in names:
-                raise ValueError("it has no vertex element")
-            *before, vertex = elements[: names.index("vertex") + 1]
-            if vertex.has_lists or not vertex.properties:
-                raise ValueError("its vertices are not a table of single numbers")
+            if name not in names:
+                raise ValueError(f"it has no {name} element")
+            *before, element = elements[: names.index(name) + 1]
             read = _read_ascii if encoding == "ascii" else _read_binary
-            return read(file, before, vertex), comments
+            yield element, lambda table: read(file, before, table), comments
     except OSError as error:
         raise SplatworksError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
     except ValueError as error:
         raise SplatworksError(f"Cannot read {path} as PLY: {error}. Export or copy the file again.") from error
 
 
-def write_vertices(path: Path | str, vertices: np.ndarray, comments: list[str]) -> None:
-    """Atomically write an (N,) structured array as binary little-endian PLY. Each comment is one line."""
+def write_vertices(
+    path: Path | str, vertices: np.ndarray, comments: list[str], faces: np.ndarray | None = None
+) -> None:
+    """Atomically write an (N,) structured array, and triangles (F, 3), as binary PLY. Each comment is one line."""
     type_names = {code: name for name, code in _CLASSIC_TYPES.items()}
     codes = {name: vertices.dtype[name].str[1:] for name in vertices.dtype.names or ()}
     header = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
     header += [f"element vertex {len(vertices)}", *(f"property {type_names[c]} {name}" for name, c in codes.items())]
     packed = np.ascontiguousarray(vertices, dtype=[(name, "<" + code) for name, code in codes.items()])
+    triangles = np.empty(0 if faces is None else len(faces), [("size", "u1"), ("corners", "<i4", 3)])
+    if faces is not None:
+        header += [f"element face {len(faces)}", "property list uchar int vertex_indices"]
+        triangles["size"], triangles["corners"] = 3, faces
     try:
         with atomic(Path(path)) as partial, partial.open("wb") as file:
             file.write("\n".join([*header, "end_header\n"]).encode())
             file.write(packed.view(np.uint8).data)
+            file.write(triangles.view(np.uint8).data)
     except OSError as error:
         raise SplatworksError(f"Cannot write {path}: {error.strerror}. Choose a writable place with room.") from error
 
@@ -118,7 +151,7 @@ def _require(file: BinaryIO, size: int, element: _Element) -> int:
     return size
 
 
-def _read_binary(file: BinaryIO, before: list[_Element], vertex: _Element) -> np.ndarray:
+def _read_binary(file: BinaryIO, before: list[_Element], table: _Element) -> np.ndarray:
     for element in before:
         if not element.has_lists:
             file.seek(_require(file, element.count * element.dtype.itemsize, element), os.SEEK_CUR)
@@ -130,20 +163,22 @@ def _read_binary(file: BinaryIO, before: list[_Element], vertex: _Element) -> np
                 if length is not None:
                     items = int(np.frombuffer(file.read(_require(file, length.itemsize, element)), length)[0])
                 file.seek(_require(file, items * kind.itemsize, element), os.SEEK_CUR)
-    _require(file, vertex.count * vertex.dtype.itemsize, vertex)
-    return np.fromfile(file, vertex.dtype, vertex.count).astype(vertex.dtype.newbyteorder("="), copy=False)
+    _require(file, table.count * table.dtype.itemsize, table)
+    return np.fromfile(file, table.dtype, table.count).astype(table.dtype.newbyteorder("="), copy=False)
 
 
-def _read_ascii(file: BinaryIO, before: list[_Element], vertex: _Element) -> np.ndarray:
-    for element in *before, vertex:
+def _read_ascii(file: BinaryIO, before: list[_Element], table: _Element) -> np.ndarray:
+    for element in *before, table:
         _require(file, element.count * len(element.properties), element)
     skipped = sum(element.count for element in before if element.properties)
-    lines = list(islice(filter(bytes.strip, file), skipped, skipped + vertex.count))
-    if len(lines) < vertex.count:
-        raise ValueError(f"it is cut short, with {len(lines):,} of {vertex.count:,} vertex rows")
+    lines = list(islice(filter(bytes.strip, file), skipped, skipped + table.count))
+    if len(lines) < table.count:
+        raise ValueError(f"it is cut short, with {len(lines):,} of {table.count:,} {table.name} rows")
     if not lines:
-        return np.empty(0, vertex.dtype)
+        return np.empty(0, table.dtype)
     try:
-        return np.loadtxt(lines, vertex.dtype, comments=None, ndmin=1)
+        return np.loadtxt(lines, table.dtype, comments=None, ndmin=1)
     except ValueError as error:
-        raise ValueError(f"among its vertices, {str(error).split(';')[0].rstrip('.')}") from error
+        raise ValueError(
+            f"among its {'vertices' if table.name == 'vertex' else 'faces'}, {str(error).split(';')[0].rstrip('.')}"
+        ) from error

@@ -46,6 +46,14 @@ class Mesh:
         """(3 F, 2) directed edges; those of face f are the rows 3 f to 3 f + 2."""
         return self.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
 
+    def float32_origin(self) -> np.ndarray:
+        """(3,) to count from in float32: zero, or the mesh's middle if it lies so far out that four bits are lost."""
+        if not len(self.vertices):
+            return np.zeros(3)
+        low, high = self.vertices.min(0), self.vertices.max(0)
+        middle = (low + high) / 2
+        return middle if np.abs(middle).max() > 16 * np.linalg.norm(high - low) else np.zeros(3)
+
     def subset(self, keep: np.ndarray) -> "Mesh":
         """The faces where `keep` (F,) is true, with only the vertices that they use."""
         faces, used = self.faces[keep], np.zeros(len(self.vertices), bool)

@@ -1,6 +1,7 @@
 """What views show of points on a surface, and colours for the vertices of a mesh."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -18,13 +19,28 @@ _BATCH = 65536
 
 @dataclass(frozen=True, eq=False)
 class Sighting:
-    """The M points that a view shows: their index, position in the crop, cosine of incidence and quality, (M,) each."""
+    """The M points that a view shows.
+
+    Attributes:
+        index: (M,) among those asked about.
+        x: (M,) their columns in the crop.
+        y: (M,) their rows.
+        facing: (M,) cosines of incidence.
+        density: (M,) pixels per unit of area, if seen head-on.
+        trust: (M,) in the pixels' colours, up to 1.
+    """
 
     index: np.ndarray
     x: np.ndarray
     y: np.ndarray
     facing: np.ndarray
-    quality: np.ndarray
+    density: np.ndarray
+    trust: np.ndarray
+
+    @cached_property
+    def quality(self) -> np.ndarray:
+        """(M,), highest head-on, close by and away from edges."""
+        return np.square(self.facing * self.density) * self.trust
 
 
 class Viewer:
@@ -41,18 +57,19 @@ class Viewer:
         inwards = np.minimum(cv2.distanceTransform(smooth.view(np.uint8), cv2.DIST_L2, 3) / _FADE, 1)
         self._trust = (inwards * inwards + 1e-3) * crop.weight * np.float32(1 / 255)
 
-    def sight(self, points: np.ndarray, normals: np.ndarray) -> Sighting:
-        """For float32 points and unit normals (3, N). Quality is highest head-on, close by and away from edges."""
-        towards = self._centre - points
-        squares = np.einsum("in,in->n", towards, towards)
-        facing = np.einsum("in,in->n", towards, normals) / np.sqrt(squares)
-        index = np.flatnonzero(facing > 0.02)
-        x, y, z, _ = self._crop.project(points.take(index, 1))
-        error = np.abs(look_up(self._crop.depth, x, y) - z) * np.maximum(facing[index], 0.3)
+    def sight(self, points: np.ndarray, normals: np.ndarray | None = None) -> Sighting:
+        """For float32 points and unit normals (3, N). Without normals, all points count as seen head-on."""
+        index, facing = np.arange(points.shape[1]), np.ones(points.shape[1], np.float32)
+        if normals is not None:
+            towards = self._centre - points
+            facing = np.einsum("in,in->n", towards, normals) / np.sqrt(np.einsum("in,in->n", towards, towards))
+            index = np.flatnonzero(facing > 0.02)
+            points, facing = points.take(index, 1), facing[index]
+        x, y, z, _ = self._crop.project(points)
+        error = np.abs(look_up(self._crop.depth, x, y) - z) * np.maximum(facing, 0.3)
         shown = np.flatnonzero((error < self._tolerance) & (z > 0))
-        index, x, y = index[shown], x[shown], y[shown]
-        pixels = facing[index] * np.float32(self._crop.focal**2) / squares[index]  # per unit of area
-        return Sighting(index, x, y, facing[index], pixels * pixels * look_up(self._trust, x, y))
+        index, x, y, z, facing = (values.take(shown) for values in (index, x, y, z, facing))
+        return Sighting(index, x, y, facing, np.square(self._crop.focal / z), look_up(self._trust, x, y))
 
     def colours(self, seen: Sighting, rgb: np.ndarray) -> np.ndarray:
         """(M, 3) from the crop's colours, or from a picture of their size."""
@@ -61,7 +78,7 @@ class Viewer:
 
 
 def columns(vectors: np.ndarray) -> np.ndarray:
-    """(N, 3) as contiguous float32 (3, N)."""
+    """(N, C) as contiguous float32 (C, N)."""
     return np.ascontiguousarray(vectors.T, dtype=np.float32)
 
 

@@ -21,9 +21,9 @@ _BATCH = 1024  # blocks whose arrays stay in the cache
 _GRAZING = 0.25  # the least cosine by which a distance along the ray is shortened
 
 
-def choose_voxel(footprint: float, bounds: np.ndarray, resolution: int = RESOLUTION) -> float:
-    """A voxel as wide as a pixel's `footprint` on the object, but with at most `resolution` along `bounds` (2, 3)."""
-    return max(footprint, float(np.ptp(bounds, axis=0).max()) / resolution)
+def choose_voxel(footprint: float, points: np.ndarray, resolution: int = RESOLUTION) -> float:
+    """A voxel as wide as a pixel's `footprint` on the object, but with at most `resolution` across points (N, 3)."""
+    return max(footprint, float(np.ptp(points, axis=0).max()) / resolution)
 
 
 def fuse(

@@ -1,0 +1,85 @@
+"""Textured meshes as binary glTF 2.0."""
+
+import io
+import json
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from splatworks.errors import file_errors
+from splatworks.files import atomic
+from splatworks.geometry.mesh import TexturedMesh, unit_up
+
+_FLOAT, _UNSIGNED_INT = 5126, 5125
+_VERTEX_DATA, _INDEX_DATA = 34962, 34963
+_LINEAR, _LINEAR_MIPMAP_LINEAR, _CLAMP_TO_EDGE = 9729, 9987, 33071
+
+
+def write_glb(path: Path | str, textured: TexturedMesh, up: np.ndarray) -> None:
+    """Write a mesh atomically, turned about the world's origin so that `up` (3,) becomes glTF's +y.
+
+    The turn is the rotation of the only node. If float32 would blur the vertices, they count from its translation.
+    """
+    from scipy.spatial.transform import Rotation
+
+    up, mesh = unit_up(up), textured.mesh
+    # Our -y and +z, down and forward, make a half turn about x, which keeps left and right.
+    upside_down = np.allclose(up, (0, -1, 0))
+    gltf_from_world = Rotation.from_quat([1, 0, 0, 0]) if upside_down else Rotation.align_vectors([0, 1, 0], up)[0]
+    origin = mesh.float32_origin()
+    # glTF has one texture position for a vertex, so those on a seam are doubled. They keep one normal.
+    uv = textured.uv.reshape(-1, 2).astype("<f4")
+    keys = np.column_stack([mesh.faces.ravel(), uv.view("<i4")])
+    _, corners, indices = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    vertices = mesh.faces.ravel()[corners]
+    positions = (mesh.vertices[vertices] - origin).astype("<f4")
+    arrays = [positions, mesh.normals[vertices].astype("<f4"), uv[corners], indices.ravel().astype("<u4")]
+    picture = io.BytesIO()
+    Image.fromarray(textured.texture).save(picture, "JPEG", quality=95, subsampling=0)
+    parts = [*(array.tobytes() for array in arrays), picture.getvalue()]
+    node = {"rotation": gltf_from_world.as_quat().tolist(), "translation": gltf_from_world.apply(origin).tolist()}
+    text = json.dumps(_document(arrays, [len(part) for part in parts], node), separators=(",", ":")).encode()
+    chunks = _chunk(b"JSON", text, b" ") + _chunk(b"BIN\0", b"".join(parts), b"\0")
+    with file_errors(), atomic(Path(path)) as partial:
+        partial.write_bytes(struct.pack("<4sII", b"glTF", 2, 12 + len(chunks)) + chunks)
+
+
+def _chunk(kind: bytes, data: bytes, filler: bytes) -> bytes:
+    data += filler * (-len(data) % 4)
+    return struct.pack("<I4s", len(data), kind) + data
+
+
+def _document(arrays: list[np.ndarray], sizes: list[int], node: dict[str, Any]) -> dict[str, Any]:
+    """The description of positions, normals, texture positions and indices, and of the picture that follows them."""
+    views = [{"buffer": 0, "byteOffset": sum(sizes[:i]), "byteLength": size} for i, size in enumerate(sizes)]
+    accessors: list[dict[str, Any]] = []
+    for index, array in enumerate(arrays):
+        kind, component, target = (
+            ("SCALAR", _UNSIGNED_INT, _INDEX_DATA)
+            if array.ndim == 1
+            else (f"VEC{array.shape[1]}", _FLOAT, _VERTEX_DATA)
+        )
+        views[index]["target"] = target
+        accessors.append({"bufferView": index, "componentType": component, "count": len(array), "type": kind})
+    accessors[0] |= {"min": arrays[0].min(0).tolist(), "max": arrays[0].max(0).tolist()}
+    surface = {"baseColorTexture": {"index": 0}, "metallicFactor": 0, "roughnessFactor": 1}
+    primitive = {"attributes": {"POSITION": 0, "NORMAL": 1, "TEXCOORD_0": 2}, "indices": 3, "material": 0}
+    return {
+        "asset": {"version": "2.0", "generator": "Splatworks"},
+        "scene": 0,
+        "scenes": [{"nodes": [0]}],
+        "nodes": [{"name": "Scan", "mesh": 0, **node}],
+        "meshes": [{"name": "Scan", "primitives": [primitive]}],
+        "materials": [{"name": "Scan", "pbrMetallicRoughness": surface, "doubleSided": True}],
+        "textures": [{"source": 0, "sampler": 0}],
+        "samplers": [
+            {"magFilter": _LINEAR, "minFilter": _LINEAR_MIPMAP_LINEAR, "wrapS": _CLAMP_TO_EDGE, "wrapT": _CLAMP_TO_EDGE}
+        ],
+        "images": [{"bufferView": len(arrays), "mimeType": "image/jpeg"}],
+        "accessors": accessors,
+        "bufferViews": views,
+        "buffers": [{"byteLength": sum(sizes)}],
+    }
