@@ -64,7 +64,7 @@ def test_without_a_plane_the_unseen_underside_is_open_or_closed_nearby():
 
 def test_small_holes_are_filled():
     ball = Sphere((0, 0, 0), 0.8)
-    volume = fuse(views_of([ball], (-8, 50)), BOUNDS)
+    volume = fuse(views_of([ball], (-20, 50)), BOUNDS)
     assert not is_closed(extract_surface(volume, max_hole=0))
     mesh = extract_surface(volume)
     assert is_closed(mesh)
@@ -80,3 +80,11 @@ def test_an_empty_result_and_a_bad_plane_are_explained(volume):
     }.items():
         with pytest.raises(SplatworksError, match=cause):
             extract_surface(volume, **plane)
+
+
+def test_a_few_failed_masks_do_not_hollow_the_solid():
+    views = views_of([BLOCK], (15, 50), 18)
+    for view in views[3::12]:
+        view.depth[:] = np.nan
+    mesh = extract_surface(fuse(views, BOUNDS), up=UP, height=-0.3, close_base=True)
+    assert volume_of(mesh) == pytest.approx(0.6 * 0.7 * 0.61, rel=0.02)

@@ -105,3 +105,13 @@ def test_bad_input_is_explained(mesh, views):
         bake_texture(mesh.subset(mesh.areas < 0), views[:1])
     with pytest.raises(SplatworksError, match="do not fit"):
         bake_texture(mesh, views[:1], size=16)
+
+
+def test_the_background_does_not_creep_in_where_the_last_view_grazes():
+    views = [
+        replace(view, rgb=np.where(np.isnan(view.depth)[..., None], 1.0, 0 * view.rgb))
+        for view in views_of([Sphere((0, 0, 0), 0.8)], (35,), 18)
+    ]
+    mesh = extract_surface(fuse(views, BOUNDS), close_base=True)
+    assert mesh.rgb.max() < 8
+    assert bake_texture(mesh, views, max_faces=3000).texture.max() < 8

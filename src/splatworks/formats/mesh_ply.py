@@ -16,7 +16,8 @@ def write_mesh_ply(path: Path | str, mesh: Mesh) -> None:
     columns = dict(zip(_XYZ, mesh.vertices.T.astype("f8" if mesh.float32_origin().any() else "f4"), strict=True))
     if mesh.rgb is not None:
         columns |= zip(_RGB, mesh.rgb.T.astype("u1"), strict=True)
-    write_vertices(path, np.rec.fromarrays(list(columns.values()), names=list(columns)), [], mesh.faces)
+    table = np.rec.fromarrays(list(columns.values()), [(name, column.dtype) for name, column in columns.items()])
+    write_vertices(path, table, [], mesh.faces)
 
 
 def read_mesh_ply(path: Path | str) -> Mesh:

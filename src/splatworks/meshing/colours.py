@@ -13,7 +13,7 @@ from splatworks.meshing.views import Crop, look_up
 from splatworks.meshing.volume import Volume
 
 _FADE = 4.0  # pixels from an edge in depth over which colours come to be trusted
-_SHOWN = 0.25  # the sum of squared cosines over views from which a vertex counts as seen
+SEEN = 0.2  # the evidence, summed over views, from which a point counts as seen
 _BATCH = 65536
 
 
@@ -42,6 +42,11 @@ class Sighting:
         """(M,), highest head-on, close by and away from edges."""
         return np.square(self.facing * self.density) * self.trust
 
+    @property
+    def evidence(self) -> np.ndarray:
+        """(M,), 1 for a clear look head-on. Glimpses along a silhouette add up to little, unlike those of a spine."""
+        return np.square(self.facing) * np.maximum(self.trust, 0.15)
+
 
 class Viewer:
     """Tells which points a crop shows: those that face it and lie within `tolerance` of its depth."""
@@ -68,8 +73,8 @@ class Viewer:
         x, y, z, _ = self._crop.project(points)
         error = np.abs(look_up(self._crop.depth, x, y) - z) * np.maximum(facing, 0.3)
         shown = np.flatnonzero((error < self._tolerance) & (z > 0))
-        index, x, y, z, facing = (values.take(shown) for values in (index, x, y, z, facing))
-        return Sighting(index, x, y, facing, np.square(self._crop.focal / z), look_up(self._trust, x, y))
+        x, y, density = x[shown], y[shown], np.square(self._crop.focal / z[shown])
+        return Sighting(index[shown], x, y, facing[shown], density, look_up(self._trust, x, y))
 
     def colours(self, seen: Sighting, rgb: np.ndarray) -> np.ndarray:
         """(M, 3) from the crop's colours, or from a picture of their size."""
@@ -91,13 +96,13 @@ def observe(mesh: Mesh, volume: Volume) -> tuple[np.ndarray, np.ndarray | None]:
         for start in range(0, len(sightings), _BATCH):
             part = slice(start, start + _BATCH)
             seen = viewer.sight(points[:, part], normals[:, part])
-            sightings[part][seen.index] += seen.facing**2
+            sightings[part][seen.index] += seen.evidence
             if crop.rgb is not None:
                 for total, value in zip(sums[:, part], (*viewer.colours(seen, crop.rgb).T, 1), strict=True):
                     total[seen.index] += seen.quality * value
     # Steps in an unseen region catch the odd grazing ray, so a vertex goes with its neighbourhood.
-    shown = relaxed(mesh, np.minimum(sightings, 2 * _SHOWN)[:, None], sightings < 4 * _SHOWN, 6)[:, 0] > _SHOWN
-    if not (painted := sums[3] > 0).any():
+    shown = relaxed(mesh, np.minimum(sightings, 2 * SEEN)[:, None], sightings < 4 * SEEN, 6)[:, 0] > SEEN
+    if not (painted := (sums[3] > 0) & (sightings > SEEN) & shown).any():
         return shown, None
     return shown, filled(mesh, (sums[:3] / np.where(painted, sums[3], 1)).T, painted).round().astype(np.uint8)
 

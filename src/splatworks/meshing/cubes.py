@@ -20,7 +20,7 @@ def march(volume: Volume) -> Mesh:
     size = np.array(volume.rows.shape) - 1
     ahead = [volume.rows[x : x + size[0], y : y + size[1], z : z + size[2]] for x, y, z in _CORNERS]
     # A block's cubes reach into its next neighbours. Kinds: 1 has samples inside, 2 outside, 3 both.
-    kinds = ((volume.distances < 0).any(1) + 2 * (volume.distances >= 0).any(1)).astype(np.uint8)
+    kinds = np.array((volume.distances < 0).any(1) + 2 * (volume.distances >= 0).any(1), np.uint8)
     assert (kinds[INSIDE], kinds[OUTSIDE]) == (1, 2)
     blocks = np.argwhere(np.bitwise_or.reduce([kinds[rows] for rows in ahead]) == 3)
     strides = np.array([volume.shape[1] * volume.shape[2], volume.shape[2], 1])
@@ -67,7 +67,7 @@ def _loops(case: int) -> list[tuple[_Edge, ...]]:
     Inside corners that lie diagonally on a side are joined. Both cubes at that side agree, and thin parts stay whole.
     """
     inside = {corner: case >> bit & 1 for bit, corner in enumerate(_CORNERS)}
-    following = {}
+    following: dict[_Edge, _Edge] = {}
     for axis, side in product(range(3), (0, 1)):
         ring = [(side, u, v) for u, v in ((0, 0), (1, 0), (1, 1), (0, 1))[:: 1 if side else -1]]
         turned = [(corner[-axis], corner[1 - axis], corner[2 - axis]) for corner in ring]

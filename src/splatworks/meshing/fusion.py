@@ -47,8 +47,7 @@ def fuse(
             f"A voxel of {voxel:.3g} needs a grid of {' x '.join(f'{n * BLOCK:.0f}' for n in sides)}, "
             "which is too large. Use a larger voxel or tighter bounds."
         )
-    quorum = 0.5 + 0.015 * len(store)  # so that a few wrong views cannot hollow out what the others do not see
-    coarse = survey(store.read(origin, voxel), tuple(int(n) for n in sides), quorum)
+    coarse = survey(store.read(origin, voxel), tuple(int(n) for n in sides), len(store))
     inner = np.pad(np.ones(np.subtract(coarse.solid.shape, 2), bool), 1)
     # Where solid meets empty with no surface seen, silhouettes close the object.
     border = ndimage.maximum_filter(coarse.solid, 3) & ~ndimage.minimum_filter(coarse.solid, 3)
@@ -60,10 +59,11 @@ def fuse(
         for done, crop in enumerate(store.read(origin, voxel), 1):
             sums.add(crop, pool)
             update(done)
+    quorums = ndimage.maximum_filter(coarse.quorum, 3)[sampled]
     rows = np.where(coarse.solid & inner, np.int32(INSIDE), np.int32(OUTSIDE))
     rows[sampled] = 2 + np.arange(len(blocks))
     distances = np.empty((2 + len(blocks), BLOCK**3), np.float32)
-    distances[OUTSIDE], distances[INSIDE], distances[2:] = FAR, -FAR, sums.distances(quorum)
+    distances[OUTSIDE], distances[INSIDE], distances[2:] = FAR, -FAR, sums.distances(quorums)
     crossed = (distances[2:].min(1) < 0) & (distances[2:].max(1) > 0) & coarse.measured[sampled]
     return Volume(origin, voxel, rows, distances, blocks[crossed] * BLOCK + MIDDLE, coarse.tolerance, store)
 
@@ -119,11 +119,12 @@ class _Sums:
         self._weights[sides[blocks], blocks] += weight.reshape(len(blocks), -1)
         self._totals[sides[blocks], blocks] += distance.reshape(len(blocks), -1)
 
-    def distances(self, quorum: float) -> np.ndarray:
-        """(B, 64) in voxels."""
+    def distances(self, quorums: np.ndarray) -> np.ndarray:
+        """(B, 64) in voxels, if each block discounts `quorums` (B,) of the views that see through it."""
         found = np.empty_like(self._free)
         for start in range(0, len(found), _BATCH):
             part = np.s_[..., start : start + _BATCH, :]
+            quorum = quorums[:, None][part]
             weights, free = self._weights[part], self._free[part] - quorum
             means = self._tolerance * self._totals[part] / np.maximum(weights, 1e-9)
             # Of two sides, the one that puts a sample farther out has the nearer surface.

@@ -57,7 +57,7 @@ def extract_surface(
         keep &= ~_large_holes(mesh, shown, max_hole * mesh.areas[keep].sum())
     if not keep.any():
         raise _nothing(height)
-    mesh = Mesh(relaxed(mesh, mesh.vertices, loose, 10), mesh.faces, rgb).subset(keep)
+    mesh = Mesh(relaxed(mesh, mesh.vertices, loose, 40), mesh.faces, rgb).subset(keep)
     return replace(mesh, vertices=volume.origin + volume.voxel * mesh.vertices)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from splatworks.meshing.views import UNKNOWN, Crop, look_up
+from splatworks.meshing.views import EMPTY, UNKNOWN, Crop, look_up
 from splatworks.meshing.volume import BLOCK, MIDDLE
 
 _MARGIN = 1.25  # voxels around a measured point that need samples
@@ -20,32 +20,36 @@ class Survey:
 
     Attributes:
         solid: (X, Y, Z), whether a block's middle is inside.
+        quorum: (X, Y, Z), how many views may see through a sample of the block without making it empty.
         measured: (X, Y, Z), whether views saw a surface in or beside the block.
         spread: (X * Y * Z, 3, 3), the sum of n n^T over the normals seen in each block.
         tolerance: in voxels, the distance that holds nearly all disagreement between views.
     """
 
     solid: np.ndarray
+    quorum: np.ndarray
     measured: np.ndarray
     spread: np.ndarray
     tolerance: float
 
 
-def survey(crops: Iterable[Crop], shape: tuple[int, ...], quorum: float) -> Survey:
-    """Look over crops in grid units for `shape` blocks. A place is empty if over `quorum` views see through it."""
+def survey(crops: Iterable[Crop], shape: tuple[int, ...], views: int) -> Survey:
+    """Look over the crops of that many `views`, in grid units, for a grid of `shape` blocks."""
+    # A few wrong views must not hollow out what the others cannot see. Masks fail more often than depth, and depth
+    # is all that shows a deep hollow, so it takes more views with empty rays than views with a surface behind.
+    quorum, empty_quorum = 0.5 + 0.015 * views, 0.5 + 0.1 * views
     count = int(np.prod(shape))
     undecided, middles = np.arange(count), np.indices(shape, np.float32).reshape(3, -1) * BLOCK + MIDDLE
-    free, hidden = np.zeros((2, count), np.int32)
+    votes = np.zeros((3, count), np.int32)
     hits, spread = np.zeros(count, np.int32), np.zeros((count, 3, 3), np.float32)
     probes: deque[np.ndarray] = deque(maxlen=64)
     errors, rng = [], np.random.default_rng(0)
     for crop in crops:
         x, y, z, framed = crop.project(middles)
         depth = look_up(crop.depth, x, y)
-        free += framed & (depth > z)
-        hidden += framed & (depth <= z) & (depth > UNKNOWN)
-        if (left := free <= quorum).sum() < 0.8 * len(free):
-            undecided, middles, free, hidden = undecided[left], middles[:, left], free[left], hidden[left]
+        votes += framed & [(depth > z) & (depth < EMPTY), depth == EMPTY, (depth <= z) & (depth > UNKNOWN)]
+        if (left := (votes[0] <= quorum) & (votes[1] <= empty_quorum)).sum() < 0.8 * len(left):
+            undecided, middles, votes = undecided[left], middles.compress(left, 1), votes.compress(left, 1)
 
         points, normals = _oriented_points(crop)
         # Points pushed at random to the corners of a small cube find its blocks at an eighth of the cost.
@@ -60,12 +64,14 @@ def survey(crops: Iterable[Crop], shape: tuple[int, ...], quorum: float) -> Surv
         if probes:
             errors.append(_disagreement(crop, np.concatenate(probes, 1)))
         probes.append(np.concatenate([points, normals])[:, held[:: 1 + len(held) // _PROBES]])
-    solid = np.zeros(count, bool)
-    solid[undecided] = (free <= quorum) & (free < hidden)
+    free, empty, hidden = votes
+    solid, quorums = np.zeros(shape, bool), np.full(shape, quorum, np.float32)
+    solid.flat[undecided] = inside = (free <= quorum) & (empty <= empty_quorum) & (free + empty < hidden)
+    quorums.flat[undecided] += np.where(inside, empty, 0)
     error = np.concatenate([np.empty(0), *errors])
     # The median of |a - b| is about one standard deviation of a or b.
     tolerance = np.clip(4 * np.median(error) if len(error) else 0, *_TOLERANCES)
-    return Survey(solid.reshape(shape), (hits > quorum).reshape(shape), spread, float(tolerance))
+    return Survey(solid, quorums, (hits > quorum).reshape(shape), spread, float(tolerance))
 
 
 def _oriented_points(crop: Crop) -> tuple[np.ndarray, np.ndarray]:

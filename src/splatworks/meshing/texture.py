@@ -10,7 +10,7 @@ from scipy import ndimage
 from splatworks.errors import SplatworksError
 from splatworks.geometry.mesh import Mesh, TexturedMesh
 from splatworks.meshing.atlas import Atlas, runs, unwrap
-from splatworks.meshing.colours import Viewer, columns, filled
+from splatworks.meshing.colours import SEEN, Viewer, columns, filled
 from splatworks.meshing.decimation import decimate
 from splatworks.meshing.fusion import choose_voxel
 from splatworks.meshing.views import Crop, DepthView, ViewStore
@@ -43,7 +43,7 @@ def bake_texture(
     origin, unit = mesh.vertices.mean(0), choose_voxel(store.footprint, mesh.vertices)
     local = Mesh((mesh.vertices - origin) / unit, mesh.faces)
     chosen, shares, rgb, detail = _choose_views(local, store.read(origin, unit, colours=True))
-    if not (painted := shares.any(1)).any():
+    if not (painted := shares.sum(1) > 0).any():
         raise SplatworksError("None of the views shows the mesh. Give views whose cameras are in the mesh's frame.")
     rgb = filled(local, rgb, painted) if mesh.rgb is None else np.where(painted[:, None], rgb, mesh.rgb)
     needed = np.sqrt(mesh.areas.sum() / _FILL) * detail / store.footprint
@@ -61,11 +61,13 @@ def _choose_views(mesh: Mesh, crops: Iterable[Crop]) -> tuple[np.ndarray, np.nda
     points, normals, count = columns(mesh.vertices), columns(mesh.normals), len(mesh.vertices)
     chosen, quality = np.full((count, _CANDIDATES), -1), np.zeros((count, _CANDIDATES), np.float32)
     colours, detail = np.zeros((count, _CANDIDATES, 3), np.float32), 0.0
+    evidence = np.zeros(count, np.float32)
     for index, crop in enumerate(crops):
         if crop.rgb is None:
             continue
         scale, viewer = crop.rgb_from_crop[0].mean(), Viewer(crop, _TOLERANCE)
         detail, seen = max(detail, scale), viewer.sight(points, normals)
+        evidence[seen.index] += seen.evidence
         worst = quality[seen.index].argmin(1)
         better = seen.quality > quality[seen.index, worst]
         slot = seen.index[better], worst[better]
@@ -79,7 +81,7 @@ def _choose_views(mesh: Mesh, crops: Iterable[Crop]) -> tuple[np.ndarray, np.nda
     # A view's share reaches zero just as it drops out of the best, so that no seam shows where it does.
     shares = (shares - 0.999 * np.sort(shares, 1)[:, -_BLENDED - 1, None]).clip(0)
     shares /= np.maximum(shares.sum(1, keepdims=True), 1e-30)
-    shares[shares < 0.01] = 0
+    shares[(shares < 0.01) | (evidence[:, None] <= SEEN)] = 0
     return chosen, shares, np.einsum("vk,vkc->vc", shares, colours) / shares.sum(1, keepdims=True).clip(0.5), detail
 
 
@@ -128,7 +130,7 @@ class _Canvas:
         """(size, size, 3) uint8. Texels between charts have the colour of the nearest chart."""
         for faces in self._batches(np.arange(len(self._mesh.faces))):
             texels, rgb = self._spread(columns(self._rgb), faces)
-            self._add(texels, 1e-6, rgb)
+            self._add(texels, 1e-3, rgb)
         picture, blank = np.zeros((self._size**2, 3), np.uint8), np.ones(self._size**2, bool)
         # A chart may be too small to cover any texel's centre.
         at_corners = self._atlas.corners.astype(int) @ (1, self._size)
