@@ -23,7 +23,7 @@ def far_flung(poses: np.ndarray, xyz: np.ndarray) -> np.ndarray:
 
 def stand_upright(poses: np.ndarray, xyz: np.ndarray, tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:
     """Poses (P, 4, 4) and points (N, 3) in a world with -y up, the subject at the origin and the first view along z."""
-    down = _down(poses[:, :3, :3])
+    down = gravity(poses[:, :3, :3])
     level = poses[:, 0, :3] - np.outer(poses[:, 0, :3] @ down, down)
     right = level[np.argmax(np.linalg.norm(level, axis=1) > 0.5)]  # of the first camera that is not on its side
     right = right / np.linalg.norm(right)
@@ -42,7 +42,7 @@ def stand_upright(poses: np.ndarray, xyz: np.ndarray, tracks: Tracks) -> tuple[n
     return moved, scale * (xyz - origin) @ rotation.T
 
 
-def _down(rotations: np.ndarray) -> np.ndarray:
+def gravity(rotations: np.ndarray) -> np.ndarray:
     """Gravity (3,) from camera rotations (P, 3, 3): people tilt a camera freely, but keep its x axis level."""
     rights, downs, forwards = rotations.transpose(1, 0, 2)
     # Where all x axes are alike they leave the tilt open, and the cameras' own y axes settle it.

@@ -39,9 +39,16 @@ def create_database(
 
 
 def match_photos(
-    path: Path, features_of: Callable[[int], Features], pool: Executor, seed: int
+    path: Path,
+    features_of: Callable[[int], Features],
+    pool: Executor,
+    seed: int,
+    matches_of: Callable[[pairs.Pair], np.ndarray] | None = None,
 ) -> dict[pairs.Pair, int]:
-    """Match the pairs worth trying, skipping those in the database, and return the verified matches of each."""
+    """Match the pairs worth trying, skipping those in the database, and return the verified matches of each.
+
+    `matches_of` takes the place of `match`.
+    """
     features_of = lru_cache(256)(features_of)
     options = pycolmap.TwoViewGeometryOptions(min_num_inliers=pairs.MIN_INLIERS)
     options.ransac.mergedict({"random_seed": seed, "max_error": 3.0, "max_num_trials": 2000, "min_num_trials": 30})
@@ -54,7 +61,7 @@ def match_photos(
         def verify(pair: pairs.Pair) -> tuple[np.ndarray, pycolmap.TwoViewGeometry]:
             i, j = pair
             a, b = features_of(i), features_of(j)
-            matches = match(a.descriptors, b.descriptors)
+            matches = matches_of(pair) if matches_of else match(a.descriptors, b.descriptors)
             return matches, pycolmap.estimate_two_view_geometry(cameras[i], a.xy, cameras[j], b.xy, matches, options)
 
         def run(description: str, wanted: list[pairs.Pair]) -> None:

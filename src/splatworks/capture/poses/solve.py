@@ -1,11 +1,9 @@
 """The child process of `find_poses`: features, matches, a model, and its frame."""
 
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pycolmap
 from pycolmap import Reconstruction
@@ -17,22 +15,22 @@ from splatworks.capture.poses.mapping import build_model
 from splatworks.capture.poses.matching import create_database, match_photos
 from splatworks.capture.poses.pairs import Pair
 from splatworks.capture.poses.result import save_result
-from splatworks.capture.poses.survey import Device, load_features, survey
+from splatworks.capture.poses.survey import Device, load_features, survey, survey_all, workers
 from splatworks.capture.types import Lens, Photo, Points, Tracks
-from splatworks.errors import SplatworksError
 
 _LEAST_SHARE = 1 / 3  # of the photos that must be placed
-_MAX_THREADS = 16  # each holds a photo and its scale space
 
 
 def solve(source: str, folder: str, names: list[str], masks: list[str | None], result: str, seed: int) -> None:
     """Pose the pictures `folder/name` and write `result`. Work in progress is kept beside that file."""
     work = Path(result).parent
     database, caches = work / "matches.db", {name: work / "features" / f"{i}.npz" for i, name in enumerate(names)}
-    cv2.setNumThreads(1)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with ThreadPoolExecutor(min(cores, _MAX_THREADS)) as pool:
-        readable, left_out = _survey_all(Path(folder), caches, masks, pool)
+    with workers() as pool:
+        jobs = {
+            name: partial(survey, Path(folder) / name, Path(mask) if mask else None, caches[name])
+            for name, mask in zip(names, masks, strict=True)
+        }
+        readable, left_out = survey_all(Path(folder), jobs, pool)
         names, devices = list(readable), list(readable.values())
 
         def features_of(i: int) -> Features:
@@ -40,7 +38,7 @@ def solve(source: str, folder: str, names: list[str], masks: list[str | None], r
 
         if not database.exists():
             lenses = {device: k for k, device in enumerate(dict.fromkeys(devices))}
-            cameras = [_first_guess(device, k + 1) for device, k in lenses.items()]
+            cameras = [first_guess(device, k + 1) for device, k in lenses.items()]
             create_database(database, cameras, [lenses[device] for device in devices], features_of)
         inliers = match_photos(database, features_of, pool, seed)
 
@@ -50,7 +48,7 @@ def solve(source: str, folder: str, names: list[str], masks: list[str | None], r
     linked = int(np.bincount(diagnosis.linked_groups(len(names), inliers)).max())
     needed = max(3, _LEAST_SHARE * len(names))
     model = build_model(database, work, linked, seed) if linked >= needed else Reconstruction()
-    strays = _drop_far_flung(model)
+    strays = drop_far_flung(model)
     placed = sorted(image_id - 1 for image_id in model.reg_image_ids())
     if len(placed) < needed:
         raise diagnosis.too_few_placed(Path(source), len(placed), counts, inliers)
@@ -58,7 +56,7 @@ def solve(source: str, folder: str, names: list[str], masks: list[str | None], r
     reasons = diagnosis.why_not_placed(placed, counts, inliers) | dict.fromkeys(strays, "placed implausibly far away")
     left_out |= {names[i]: reason for i, reason in reasons.items()}
     xyz, rgb, tracks = _points(model, placed, devices, features_of)
-    poses, xyz = framing.stand_upright(_poses(model, placed), xyz, tracks)
+    poses, xyz = framing.stand_upright(poses_of(model, placed), xyz, tracks)
     photos = [
         Photo(names[i], _full_size(model.image(i + 1).camera, devices[i]), pose)
         for i, pose in zip(placed, poses, strict=True)
@@ -68,29 +66,8 @@ def solve(source: str, folder: str, names: list[str], masks: list[str | None], r
     save_result(Path(result), photos, Points(xyz, rgb, tracks), dict(sorted(left_out.items())))
 
 
-def _survey_all(
-    folder: Path, caches: dict[str, Path], masks: Sequence[str | None], pool: Executor
-) -> tuple[dict[str, Device], dict[str, str]]:
-    """By name, the device of each readable picture and the trouble with each other one."""
-    readable, unreadable = {}, {}
-    paths = [folder / name for name in caches]
-    outcomes = pool.map(survey, paths, [Path(mask) if mask else None for mask in masks], caches.values())
-    with progress.task("Finding features", len(caches)) as update:
-        for done, (name, outcome) in enumerate(zip(caches, outcomes, strict=True), 1):
-            if isinstance(outcome, Device):
-                readable[name] = outcome
-            else:
-                unreadable[name] = outcome
-            update(done)
-    if len(readable) < 3:
-        name, reason = next(iter(unreadable.items()))
-        raise SplatworksError(
-            f"Only {len(readable)} pictures in {folder} can be read ({name} {reason}). Copy them again."
-        )
-    return readable, unreadable
-
-
-def _first_guess(device: Device, camera_id: int) -> pycolmap.Camera:
+def first_guess(device: Device, camera_id: int) -> pycolmap.Camera:
+    """The device's camera in working pixels, before anything is measured."""
     width, height = device.working_size
     focal = device.focal or max(device.width, device.height)
     params = device.scale * np.array([focal, device.width / 2, device.height / 2, 0])
@@ -120,16 +97,17 @@ def _only_turns(path: Path, inliers: dict[Pair, int], devices: Sequence[Device])
         return diagnosis.only_turns((matches(*pair) for pair in firm), len(firm))
 
 
-def _poses(model: Reconstruction, placed: Sequence[int]) -> np.ndarray:
+def poses_of(model: Reconstruction, placed: Sequence[int]) -> np.ndarray:
+    """`cam_from_world` (P, 4, 4) of the photos with these indices."""
     return np.array([[*model.image(i + 1).cam_from_world().matrix(), (0, 0, 0, 1)] for i in placed])
 
 
-def _drop_far_flung(model: Reconstruction) -> list[int]:
+def drop_far_flung(model: Reconstruction) -> list[int]:
     """Take absurdly distant photos out of the model and return their indices."""
     if not model.num_points3D():
         return []
     placed = sorted(image_id - 1 for image_id in model.reg_image_ids())
-    far = framing.far_flung(_poses(model, placed), np.array([point.xyz for point in model.points3D.values()]))
+    far = framing.far_flung(poses_of(model, placed), np.array([point.xyz for point in model.points3D.values()]))
     strays = [i for i, is_far in zip(placed, far, strict=True) if is_far]
     for i in strays:
         model.deregister_frame(model.image(i + 1).frame_id)

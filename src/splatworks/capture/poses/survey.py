@@ -2,6 +2,9 @@
 
 import json
 import math
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +12,15 @@ from pathlib import Path
 import numpy as np
 from PIL.ExifTags import IFD, Base
 
+from splatworks import progress
 from splatworks.capture.picture_files import UnreadablePicture, _open, decode, decode_mask, picture_size
 from splatworks.capture.poses.features import Features, detect
+from splatworks.errors import SplatworksError
 from splatworks.files import atomic
 
+Finder = Callable[[np.ndarray, np.ndarray | None], Features]  # takes the place of `detect`, with its own limit
+
+_MAX_THREADS = 16  # each holds a photo and its scale space
 _PIXELS = 1_000_000  # larger photos are reduced to this
 _FEATURES = 4096
 _MILLIMETRES = {2: 25.4, 3: 10.0, 4: 1.0}  # in each of EXIF's resolution units
@@ -38,7 +46,39 @@ class Device:
         return max(1, round(self.width * self.scale)), max(1, round(self.height * self.scale))
 
 
-def survey(path: Path, mask: Path | None, cache: Path) -> Device | str:
+def workers() -> Executor:
+    """A thread for each core. OpenCV is kept to one, because whole photos and pairs are spread over them."""
+    import cv2
+
+    cv2.setNumThreads(1)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return ThreadPoolExecutor(min(cores, _MAX_THREADS))
+
+
+def survey_all(
+    folder: Path, jobs: Mapping[str, Callable[[], Device | str]], pool: Executor
+) -> tuple[dict[str, Device], dict[str, str]]:
+    """Run each name's `survey`. Returns the device of each readable picture and the trouble with each other one."""
+    readable, unreadable = {}, {}
+    outcomes = pool.map(lambda job: job(), jobs.values())
+    with progress.task("Finding features", len(jobs)) as update:
+        for done, (name, outcome) in enumerate(zip(jobs, outcomes, strict=True), 1):
+            if isinstance(outcome, Device):
+                readable[name] = outcome
+            else:
+                unreadable[name] = outcome
+            update(done)
+    if len(readable) < 3:
+        name, reason = next(iter(unreadable.items()))
+        raise SplatworksError(
+            f"Only {len(readable)} pictures in {folder} can be read ({name} {reason}). Copy them again."
+        )
+    return readable, unreadable
+
+
+def survey(
+    path: Path, mask: Path | None, cache: Path, find: Finder | None = None, *, upright: bool = True
+) -> Device | str:
     """Put the photo's features in `cache` unless they are there. Returns its device, or why it cannot be read."""
     import cv2
 
@@ -46,16 +86,16 @@ def survey(path: Path, mask: Path | None, cache: Path) -> Device | str:
         with np.load(cache, allow_pickle=False) as file:
             return Device(**json.loads(str(file["device"])))
     try:
-        device = read_device(path)
-        picture = decode(path, upright=True, size=device.working_size)
+        device = read_device(path, upright=upright)
+        picture = decode(path, upright=upright, size=device.working_size)
     except UnreadablePicture as error:
         return error.reason
     usable = None if picture.alpha is None else picture.alpha > 127
     if mask:
-        counts = decode_mask(mask, (device.width, device.height), upright=True)
+        counts = decode_mask(mask, (device.width, device.height), upright=upright)
         counts = cv2.resize(counts, device.working_size, interpolation=cv2.INTER_AREA) == 255
         usable = counts if usable is None else usable & counts
-    features = detect(picture.rgb, usable, _FEATURES)
+    features = find(picture.rgb, usable) if find else detect(picture.rgb, usable, _FEATURES)
     # Undo the rounding of the working size, so that one scale holds for both axes.
     xy = features.xy * device.scale * (device.width, device.height) / device.working_size
     with atomic(cache) as partial:
@@ -69,9 +109,9 @@ def load_features(cache: Path) -> Features:
         return Features(file["xy"], file["descriptors"], file["rgb"])
 
 
-def read_device(path: Path) -> Device:
+def read_device(path: Path, *, upright: bool = True) -> Device:
     """The device according to the file's header. Absent or absurd metadata gives no focal length."""
-    width, height = picture_size(path, upright=True)
+    width, height = picture_size(path, upright=upright)
     label, focal = "", math.nan
     with _open(path) as image, suppress(OSError, ValueError, TypeError, KeyError, SyntaxError, ZeroDivisionError):
         exif = image.getexif()

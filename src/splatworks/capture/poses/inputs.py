@@ -1,0 +1,91 @@
+"""The pictures to be posed, and the scratch folder that holds the work on them."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from splatworks.capture import video
+from splatworks.capture.assemble import image_folder
+from splatworks.capture.pictures import find_mask, list_photos
+from splatworks.errors import SplatworksError
+from splatworks.files import atomic
+
+_VERSION = 1  # of the scratch files and the method: raise it to have older work redone
+
+
+def scratch_folder(run: Path) -> Path:
+    """Where a run keeps its work on poses."""
+    return run / "work" / "poses"
+
+
+def gather(
+    source: Path, run: Path, settings: object, choose_frames: Callable[[Path], list[int]]
+) -> tuple[str, Path, dict[str, Path | None]]:
+    """The kind of capture, the folder of its pictures, and their masks by name. Claims the scratch folder."""
+    work = scratch_folder(run)
+    if source.is_dir():
+        kind, folder = "photos", image_folder(source) or source
+        outputs = run.resolve()
+        is_nested = folder.resolve() in outputs.parents  # then the run's own pictures are no input
+        paths = [path for path in list_photos(folder) if not (is_nested and outputs in path.resolve().parents)]
+        names = [path.relative_to(folder).as_posix() for path in paths]
+        if len(names) < 3:
+            raise SplatworksError(
+                f"{folder} has {len(names)} photos, and finding poses takes at least 3. Give a folder of 20 or more "
+                "JPEG, PNG, HEIC, AVIF, WebP or TIFF pictures, or a video file."
+            )
+        masks = [find_mask(folder, name) for name in names]
+        claim(work, [*paths, *filter(None, masks)], [settings, names])
+    elif source.exists():
+        kind, folder = "video", run / "images"
+        names = _frames(source, folder, work, settings, choose_frames)
+        masks = [None] * len(names)
+    else:
+        raise SplatworksError(f"{source} does not exist. Give a folder of photos or a video file.")
+    return kind, folder, dict(zip(names, masks, strict=True))
+
+
+def claim(work: Path, inputs: list[Path], settings: object) -> None:
+    """Empty the scratch folder unless it holds work on these very inputs."""
+    files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in inputs if path.exists()]
+    stamp = work / f"input-{hashlib.sha256(json.dumps([_VERSION, settings, files]).encode()).hexdigest()[:16]}"
+    if not stamp.exists():
+        shutil.rmtree(work, ignore_errors=True)
+        work.mkdir(parents=True, exist_ok=True)
+        stamp.touch()
+
+
+def _frames(source: Path, folder: Path, work: Path, settings: object, choose: Callable[[Path], list[int]]) -> list[str]:
+    """The names of the video's chosen frames, all of which are then in `folder`."""
+    next(video.read_frames(source))  # a file that is no video must not cost the earlier work
+    record = work / "frames.json"
+    earlier = json.loads(record.read_text()) if record.exists() else []
+    claim(work, [source], settings)
+    if not record.exists():
+        chosen = choose(source)
+        for index in {*earlier, *chosen}:  # these would be another video's
+            (folder / video.frame_name(index)).unlink(missing_ok=True)
+        with atomic(record) as partial:
+            partial.write_text(json.dumps(chosen))
+    paths = {index: folder / video.frame_name(index) for index in json.loads(record.read_text())}
+    video.save_frames(source, {index: path for index, path in paths.items() if not path.exists()})
+    return [path.name for path in paths.values()]
+
+
+@contextmanager
+def one_thread_per_library() -> Iterator[None]:
+    """Children started in this block keep BLAS to one thread: they spread whole photos and pairs over the cores."""
+    before = {name: os.environ.get(name) for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")}
+    os.environ.update(dict.fromkeys(before, "1"))
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
