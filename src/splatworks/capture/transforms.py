@@ -76,7 +76,13 @@ def read_transforms(path: Path, test_path: Path | None = None, *, need_images: b
             outcomes.append("is in neither the training nor the test split")
         else:
             outcomes.append(pose if isinstance(pose, str) else replace(photo, cam_from_world=pose))
-    capture = settle(Capture("transforms", photos, _points(path, document.get("ply_file_path"))), outcomes, path)
+    motion = {
+        photo.name: _object_pose(frame.fields["object_matrix"])
+        for photo, frame in zip(photos, frames, strict=True)
+        if "object_matrix" in frame.fields
+    }
+    points = _points(path, document.get("ply_file_path"))
+    capture = settle(Capture("transforms", photos, points, room_from_object=motion), outcomes, path)
     if not need_images:
         return capture
     posed = set(map(index.find, names))
@@ -211,7 +217,16 @@ def _lens(fields: Mapping[str, Any], size: tuple[float, float]) -> Lens:
     return checked_lens("PINHOLE", width, height, pinhole)
 
 
-def _pose(entry: Any) -> np.ndarray | str:
+def _object_pose(entry: Any) -> np.ndarray | str:
+    """`room_from_object`, or the reason that there is none."""
+    try:
+        inverse = _pose(entry, np.ones(4))
+    except ValueError:
+        return "has an object_matrix that is not 3 or 4 rows of 4 numbers"
+    return f"{inverse} (its object_matrix)" if isinstance(inverse, str) else np.linalg.inv(inverse)
+
+
+def _pose(entry: Any, flip: np.ndarray = _FLIP_Y_AND_Z) -> np.ndarray | str:
     """`cam_from_world`, or the reason that there is none."""
     try:
         matrix = np.array(entry, np.float64).reshape(-1, 4)
@@ -221,7 +236,7 @@ def _pose(entry: Any) -> np.ndarray | str:
         raise ValueError("its transform_matrix is not 3 or 4 rows of 4 numbers")
     if (np.abs(matrix[3:, :3]) > 1e-4).any():
         return "has a pose whose last row is not 0 0 0 1, as if it were transposed"
-    return invert_pose(matrix[:3] * _FLIP_Y_AND_Z)
+    return invert_pose(matrix[:3] * flip)
 
 
 def _points(source: Path, name: object) -> Points | None:

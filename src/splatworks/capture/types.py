@@ -96,6 +96,8 @@ class Capture:
         kind: "colmap", "transforms", "llff", "photos" or "video".
         left_out: the reason, by name, for every picture that is not among `photos`.
         depth_range: nearest and farthest depth, where the data set states them.
+        room_from_object: by name, the pose (4, 4) of a moving object where the data set gives one, or what is wrong
+            with it. The photos' poses are then the room's.
     """
 
     kind: str
@@ -103,3 +105,4 @@ class Capture:
     points: Points | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     depth_range: tuple[float, float] | None = None
+    room_from_object: dict[str, np.ndarray | str] = field(default_factory=dict)

@@ -167,9 +167,12 @@ def extract_frames(video: Path, folder: Path, *, limit: int = FRAME_LIMIT) -> li
     return list(paths.values())
 
 
-def choose_frames(video: Path, *, limit: int = FRAME_LIMIT) -> list[int]:
-    """Indices of at most `limit` sharp frames, spread evenly along the motion, whatever the frame rate."""
-    travelled, sharpness = _study(video)
+def choose_frames(video: Path, *, limit: int = FRAME_LIMIT, small_subject: bool = False) -> list[int]:
+    """Indices of at most `limit` sharp frames, spread evenly along the motion, whatever the frame rate.
+
+    With `small_subject`, motion counts even if most of the picture stays still.
+    """
+    travelled, sharpness = _study(video, _Odometer(small_subject))
     chosen = _choose(travelled, sharpness, limit)
     progress.log.info("Chose %d of the %d frames of %s.", len(chosen), len(travelled), video.name)
     return chosen
@@ -190,12 +193,11 @@ def save_frames(video: Path, paths: dict[int, Path]) -> None:
                 Image.fromarray(frame.rgb()).save(partial, quality=96, subsampling=0)
 
 
-def _study(video: Path) -> tuple[np.ndarray, np.ndarray]:
+def _study(video: Path, odometer: "_Odometer") -> tuple[np.ndarray, np.ndarray]:
     """For every frame, how far the picture has moved so far, in diagonals, and its sharpness; both (N,)."""
     import cv2
 
     travelled, sharpness = [], []
-    odometer = _Odometer()
     for frame in read_frames(video, "Studying the video"):
         gray = frame.luma(_STUDY_SIDE)
         travelled.append(odometer.advance(gray))
@@ -208,7 +210,10 @@ def _study(video: Path) -> tuple[np.ndarray, np.ndarray]:
 class _Odometer:
     """Adds up picture motion. It measures from an anchor frame, so that trembling on the spot adds nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, small_subject: bool) -> None:
+        # How many corners to follow, which percentile of their motion counts, and the share that may get lost.
+        self.wanted, self.percentile, self.losable = (500, 98, 0.03) if small_subject else (150, 75, 1.0)
+        self.enough = 30.0
         self.total = self.at_anchor = 0.0
         self.previous = np.zeros((0, 0), np.uint8)
         self.anchors = self.corners = np.zeros((0, 2), np.float32)
@@ -225,12 +230,16 @@ class _Odometer:
                 self.total += _STRIDE
             else:
                 # An orbit holds its subject still, so look at the corners that move more.
-                shift = np.percentile(np.linalg.norm(self.corners - self.anchors, axis=1), 75)
+                shift = np.percentile(np.linalg.norm(self.corners - self.anchors, axis=1), self.percentile)
                 self.total = max(self.total, self.at_anchor + float(shift / np.hypot(*gray.shape)))
-        if self.total >= self.at_anchor + _STRIDE or len(self.corners) < 30 or gray.shape != self.previous.shape:
-            corners = cv2.goodFeaturesToTrack(gray, 150, 0.01, max(gray.shape) / 40)
+        if (
+            self.total >= self.at_anchor + _STRIDE
+            or len(self.corners) < self.enough
+            or gray.shape != self.previous.shape
+        ):
+            corners = cv2.goodFeaturesToTrack(gray, self.wanted, 0.01, max(gray.shape) / 40)
             self.anchors = self.corners = np.array(() if corners is None else corners, np.float32).reshape(-1, 2)
-            self.at_anchor = self.total
+            self.at_anchor, self.enough = self.total, max(30, (1 - self.losable) * len(self.corners))
         self.previous = gray
         return self.total
 

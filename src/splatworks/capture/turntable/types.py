@@ -1,6 +1,6 @@
 """What a turntable capture is once it has been posed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Turntable:
         on_axis: whether an angle is all that tells the photos of a stand apart. An object turned by hand also slides.
         platter: the platter's height along `up`, where a board gives it.
         metric: whether lengths are known to be metres.
+        pivot: (3,) a point of the axis in the object's frame.
+        error: the mean distance in pixels from a feature to its point, for poses that were found.
     """
 
     capture: Capture
@@ -34,3 +36,5 @@ class Turntable:
     on_axis: bool
     platter: float | None = None
     metric: bool = False
+    pivot: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    error: float | None = None

@@ -1,0 +1,235 @@
+"""Bundle adjustment of a rig and its points.
+
+Shake and slide have priors whose spreads are learnt from the data. On a good turntable they shrink to nothing, and an
+angle is all that a photo has of its own; for an object turned by hand they grow until each photo has its own pose.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.spatial.transform import Rotation
+
+from splatworks.capture.turntable.rig import UP, Rig, moved, project, rotated
+from splatworks.capture.types import Tracks
+
+_LEAST_NOISE = 0.05  # pixels
+_CAUCHY = 2.5  # in standard deviations of the noise
+_OWN = 10  # what one photo's sightings depend on: a rotation, a translation and a lens
+
+
+@dataclass(frozen=True, eq=False)
+class Priors:
+    """What is expected of a rig, as standard deviations. Zero holds a parameter where it is.
+
+    Attributes:
+        lenses, lens_spreads: (L, 4) each. The focal length's spread is relative.
+        wobble: (3,) of the shake, the level slide and the vertical slide, as pixels that they move the picture by.
+    """
+
+    lenses: np.ndarray
+    lens_spreads: np.ndarray
+    wobble: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A rig with points `xyz` (P, 3), their sightings in order of point, and the priors that suit it."""
+
+    rig: Rig
+    xyz: np.ndarray
+    tracks: Tracks
+    priors: Priors
+
+    def residuals(self) -> np.ndarray:
+        """(M, 2) pixels from each sighting to its point."""
+        rig, photo = self.rig, self.tracks.photo
+        local = moved(rig.poses()[photo], self.xyz[self.tracks.point])
+        return project(rig.lenses[rig.lens[photo]], local) - self.tracks.xy
+
+    def noise(self) -> float:
+        """The standard deviation of a sighting along one axis, in pixels, allowing for what the points absorb."""
+        lengths = np.bincount(self.tracks.point)[self.tracks.point]
+        errors = np.linalg.norm(self.residuals(), axis=1) / np.sqrt(1 - 1.5 / lengths)
+        return max(_LEAST_NOISE, float(np.median(errors)) / 1.177)
+
+    def misfit(self, noise: float) -> float:
+        """The sightings' robust cost: half a chi-square while they are close."""
+        return float(_CAUCHY**2 / 2 * np.log1p((self.residuals() ** 2).sum(1) / (_CAUCHY * noise) ** 2).sum())
+
+
+def adjust(fit: Fit, steps: int, *, least_noise: float = 0.0) -> Fit:
+    """Up to `steps` of Levenberg-Marquardt. The wobble that is not zero is estimated as well."""
+    damping = 1e-7
+    for _ in range(steps):
+        noise = max(fit.noise(), least_noise)
+        system = _System(fit, noise)
+        before = system.cost(fit)
+        for _ in range(6):
+            trial = _with_best_points(system.step(damping), noise)
+            if (after := system.cost(trial)) < before:
+                break
+            damping *= 20
+        else:
+            break
+        damping = max(damping / 10, 1e-9)
+        wobble = system.wobble(trial.rig) if fit.priors.wobble.any() else fit.priors.wobble
+        settled = (
+            before - after < 3e-4 * before
+            and damping < 1e-6
+            and np.allclose(wobble, fit.priors.wobble, rtol=0.1, atol=0.03)
+        )
+        fit = replace(trial, priors=replace(fit.priors, wobble=wobble))
+        if settled:
+            break
+    return fit
+
+
+def _with_best_points(fit: Fit, noise: float) -> Fit:
+    """Move the points alone. Depth trades against angle along a curved valley, which a straight step leaves."""
+    starts = np.searchsorted(fit.tracks.point, np.arange(len(fit.xyz)))
+    residuals, jacobian = fit.residuals(), _jacobians(fit, points_only=True)[1]
+    weighted = jacobian.transpose(0, 2, 1) / (noise**2 + (residuals**2).sum(1) / _CAUCHY**2)[:, None, None]
+    pull = np.add.reduceat(rotated(weighted, residuals), starts)
+    normal = _invertible(np.add.reduceat(weighted @ jacobian, starts))
+    return replace(fit, xyz=fit.xyz - np.linalg.solve(normal, pull[..., None])[..., 0])
+
+
+def _invertible(normal: np.ndarray) -> np.ndarray:
+    return normal + (1e-8 * np.trace(normal, axis1=1, axis2=2)[:, None, None] + 1e-12) * np.eye(3)
+
+
+class _System:
+    """The normal equations at one fit, with the points eliminated.
+
+    The parameters are, in order: angles (N), shakes (3 N), slides (3 N), each stand's rotation and the y and z of its
+    centre (5 S), and lenses (4 L) with the logarithm of the focal length.
+    """
+
+    def __init__(self, fit: Fit, noise: float) -> None:
+        self.fit, self.noise = fit, noise
+        rig, tracks, count = fit.rig, fit.tracks, len(fit.rig.stand)
+        self.ends = np.cumsum([count, 3 * count, 3 * count, 5 * len(rig.center)])
+        self.per_pixel = np.array([1, rig.distance, rig.distance]) / rig.focal
+        self.kind = np.concatenate([np.zeros(3 * count, int), np.tile([1, 2, 1], count)])  # of wobble, by parameter
+        self.free, self.precision = self._priors()
+        self.chain = _chain(rig, self.ends)[:, self.free]
+
+        residuals = fit.residuals()
+        weight = 1 / np.sqrt(noise**2 + (residuals**2).sum(1, keepdims=True) / _CAUCHY**2)
+        own, by_point = (jacobian * weight[:, :, None] for jacobian in _jacobians(fit))
+        residuals = residuals * weight
+        starts = np.searchsorted(tracks.point, np.arange(len(fit.xyz) + 1))
+        # Whitening each point's block turns its elimination into one product of a sparse matrix with itself.
+        normal = np.add.reduceat(by_point.transpose(0, 2, 1) @ by_point, starts[:-1])
+        self.whiten = np.linalg.inv(np.linalg.cholesky(_invertible(normal)))
+        by_point = self.whiten[tracks.point] @ by_point.transpose(0, 2, 1)
+        self.point_gradient = np.add.reduceat(rotated(by_point, residuals), starts[:-1]).ravel()
+        self.coupling = sparse.bsr_array((by_point @ own, tracks.photo, starts), (3 * len(fit.xyz), _OWN * count))
+
+        blocks, gradient = np.zeros((count, _OWN, _OWN)), np.zeros((count, _OWN))
+        order = np.argsort(tracks.photo, kind="stable")
+        for i, rows in enumerate(np.split(order, np.bincount(tracks.photo, minlength=count).cumsum()[:-1])):
+            jacobian = own[rows].reshape(-1, _OWN)
+            blocks[i], gradient[i] = jacobian.T @ jacobian, residuals[rows].ravel() @ jacobian
+        transposed = self.coupling.T
+        reduced = sparse.bsr_array((blocks, np.arange(count), np.arange(count + 1))) - transposed @ self.coupling
+        self.hessian = (self.chain.T @ reduced.tocsr() @ self.chain).toarray() + np.diag(self.precision)
+        self.gradient = self.chain.T @ (gradient.ravel() - transposed @ self.point_gradient)
+        self.gradient += self.precision * self._offsets(rig)[self.free]
+
+    def _offsets(self, rig: Rig) -> np.ndarray:
+        """How far each parameter is from what is expected of it."""
+        lenses = rig.lenses - self.fit.priors.lenses
+        lenses[:, 0] = np.log(rig.lenses[:, 0] / self.fit.priors.lenses[:, 0])
+        parts = np.zeros(len(rig.angle)), rig.shake, rig.slide, np.zeros(5 * len(rig.center)), lenses
+        return np.concatenate([part.ravel() for part in parts])
+
+    def _priors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of the free parameters, and the precision of their priors."""
+        rig, priors = self.fit.rig, self.fit.priors
+        seen = np.bincount(self.fit.tracks.photo, minlength=len(rig.stand)) > 0
+        angles, stands = np.where(seen, 1.0, 0), np.zeros((len(rig.center), 5))  # wide: they only keep steps finite
+        stands[rig.stand[seen]] = 1, 1, 1, rig.distance, rig.distance
+        # One angle and one camera's place fix the frame.
+        angles[np.bincount(self.fit.tracks.photo).argmax()] = 0
+        stands[np.argmax(np.bincount(rig.stand[seen], minlength=len(stands)) * np.abs(rig.center[:, 2])), 3:] = 0
+        wobble = (priors.wobble * self.per_pixel)[self.kind] * np.tile(np.repeat(seen, 3), 2)
+        # Heavy tails let a single knock through, however steady the other photos are.
+        wobble = np.sqrt((4 * wobble**2 + np.append(rig.shake, rig.slide) ** 2) / 5) * (wobble > 0)
+        lenses = priors.lens_spreads * np.isin(np.arange(len(rig.lenses)), rig.lens[seen])[:, None]
+        spreads = np.concatenate([angles, wobble, stands.ravel(), lenses.ravel()])
+        free = np.flatnonzero(spreads)
+        return free, spreads[free] ** -2.0
+
+    def cost(self, fit: Fit) -> float:
+        return fit.misfit(self.noise) + float(self.precision @ self._offsets(fit.rig)[self.free] ** 2) / 2
+
+    def step(self, damping: float) -> Fit:
+        """The fit after one step."""
+        rig = self.fit.rig.copy()
+        try:
+            self.factor = linalg.cholesky(self.hessian + np.diag(damping * self.hessian.diagonal()), lower=True)
+        except linalg.LinAlgError:
+            return self.fit
+        solution = -linalg.cho_solve((self.factor, True), self.gradient)
+        change = np.zeros(self.ends[-1] + rig.lenses.size)
+        change[self.free] = solution
+        angle, shake, slide, stands, lenses = np.split(change, self.ends)
+        stands, lenses = stands.reshape(-1, 5), lenses.reshape(-1, 4)
+        rig.angle += angle
+        rig.shake = (Rotation.from_rotvec(shake.reshape(-1, 3)) * Rotation.from_rotvec(rig.shake)).as_rotvec()
+        rig.slide += slide.reshape(-1, 3)
+        rig.rotation = Rotation.from_rotvec(stands[:, :3]).as_matrix() @ rig.rotation
+        rig.center[:, 1:] += stands[:, 3:]
+        rig.lenses[:, 0] *= np.exp(lenses[:, 0].clip(-1, 1))
+        rig.lenses[:, 1:] += lenses[:, 1:]
+        pull = (self.point_gradient + self.coupling @ (self.chain @ solution)).reshape(-1, 3)
+        return replace(self.fit, rig=rig, xyz=self.fit.xyz - rotated(self.whiten.transpose(0, 2, 1), pull))
+
+    def wobble(self, rig: Rig) -> np.ndarray:
+        """The spreads (3,) after a step: squared offsets over the number that the data determine (MacKay's rule)."""
+        variance = (linalg.lapack.dtrtri(self.factor, lower=True)[0] ** 2).sum(0)
+        wobbles = (self.free >= self.ends[0]) & (self.free < self.ends[2])
+        kind = self.kind[self.free[wobbles] - self.ends[0]]
+        squares = np.bincount(kind, (self.precision * self._offsets(rig)[self.free] ** 2)[wobbles], 3)
+        determined = np.bincount(kind, (1 - self.precision * variance)[wobbles], 3)
+        old = self.fit.priors.wobble
+        return np.maximum(old * np.sqrt(squares / np.maximum(determined, 1e-6)).clip(0.3, 3), 0.02) * (old > 0)
+
+
+def _jacobians(fit: Fit, *, points_only: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Of each sighting: by its photo's own parameters (M, 2, 10), and by its point (M, 2, 3)."""
+    rig, photo = fit.rig, fit.tracks.photo
+    poses, lenses = rig.poses()[photo], rig.lenses[rig.lens[photo]]
+    local = moved(poses, fit.xyz[fit.tracks.point])
+    depth = np.maximum(local[:, 2:], 1e-3 * rig.distance)
+    plane, focal, radial = local[:, :2] / depth, lenses[:, :1], lenses[:, 3:]
+    square = (plane**2).sum(1, keepdims=True)
+    bend = 1 + radial * square
+    by_plane = bend[:, :, None] * np.eye(2) + 2 * (radial * plane)[:, :, None] * plane[:, None]
+    by_plane *= (focal / depth)[:, :, None]
+    by_local = np.concatenate([by_plane, -rotated(by_plane, plane)[:, :, None]], 2)
+    own = np.empty((len(photo), 2, _OWN))
+    if not points_only:
+        own[:, :, :3], own[:, :, 3:6] = np.cross(local[:, None], by_local), by_local
+        own[:, :, 6], own[:, :, 7:9], own[:, :, 9] = focal * bend * plane, np.eye(2), focal * square * plane
+    return own, by_local @ poses[:, :3, :3]
+
+
+def _chain(rig: Rig, ends: np.ndarray) -> sparse.csc_array:
+    """How all photos' own parameters (10 N) follow the rig's."""
+    count, stand = len(rig.stand), np.maximum(rig.stand, 0)
+    room = rig.cam_from_room()
+    axes, up = room[:, :3, :3], room[:, :3, :3] @ UP
+    blocks = np.zeros((count, _OWN, 16))
+    blocks[:, :3, 0], blocks[:, 3:6, 0] = up, np.cross(moved(room, rig.slide), up)
+    blocks[:, :3, 1:4], blocks[:, 3:6, 4:7] = np.eye(3), axes
+    blocks[:, :3, 7:10], blocks[:, 3:6, 10:12] = Rotation.from_rotvec(rig.shake).as_matrix(), -axes[:, :, 1:]
+    blocks[:, 6:, 12:] = np.eye(4)
+    owners = np.arange(count), np.arange(count), np.arange(count), stand, rig.lens
+    columns = np.hstack([start + width * owner[:, None] + np.arange(width)
+                         for start, width, owner in zip([0, *ends], (1, 3, 3, 5, 4), owners, strict=True)])  # fmt: skip
+    photo, row, column = np.nonzero(blocks)
+    entries = blocks[photo, row, column], (_OWN * photo + row, columns[photo, column])
+    return sparse.csc_array(entries, (_OWN * count, ends[-1] + rig.lenses.size))

@@ -1,0 +1,135 @@
+"""The motion of a turntable capture as parameters.
+
+The axis runs through the origin along `UP`. For a photo taken from stand s,
+
+    cam_from_object = shake @ cam_from_room[s] @ translation(slide) @ turn(angle)
+
+Each stand's room is turned so that its camera is at (0, y, z), with z negative.
+"""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+UP = np.array([0.0, -1.0, 0.0])
+
+
+def turn(angles: np.ndarray | float) -> np.ndarray:
+    """Rotations (..., 3, 3) by radians (...), right-handed about `UP`."""
+    cos, sin = np.cos(angles), np.sin(angles)
+    zero = np.zeros_like(cos)
+    return np.stack([cos, zero, -sin, zero, zero + 1, zero, sin, zero, cos], -1).reshape(*np.shape(cos), 3, 3)
+
+
+def wrapped(angles: np.ndarray) -> np.ndarray:
+    """The same angles within half a turn of zero."""
+    return (angles + np.pi) % (2 * np.pi) - np.pi
+
+
+def rigid(rotations: np.ndarray, translations: np.ndarray) -> np.ndarray:
+    """(..., 4, 4) from (..., 3, 3) and (..., 3)."""
+    matrices = np.zeros((*rotations.shape[:-2], 4, 4))
+    matrices[..., :3, :3], matrices[..., :3, 3], matrices[..., 3, 3] = rotations, translations, 1
+    return matrices
+
+
+def rotated(rotations: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Each of the vectors (..., 3) under its own matrix (..., 3, 3)."""
+    return np.einsum("...ij,...j->...i", rotations, vectors)
+
+
+def moved(poses: np.ndarray, xyz: np.ndarray) -> np.ndarray:
+    """Each of the points (..., 3) under its own rigid transform (..., 4, 4)."""
+    return rotated(poses[..., :3, :3], xyz) + poses[..., :3, 3]
+
+
+def project(lenses: np.ndarray, local: np.ndarray) -> np.ndarray:
+    """Pixels (..., 2) of points (..., 3) in the camera's frame, through SIMPLE_RADIAL lenses (..., 4)."""
+    plane = local[..., :2] / np.maximum(local[..., 2:], 1e-9)
+    bend = 1 + lenses[..., 3:] * (plane**2).sum(-1, keepdims=True)
+    return lenses[..., :1] * bend * plane + lenses[..., 1:3]
+
+
+def unproject(lenses: np.ndarray, xy: np.ndarray) -> np.ndarray:
+    """Unit rays (..., 3) in the camera's frame: the inverse of `project`."""
+    plane = bent = (xy - lenses[..., 1:3]) / lenses[..., :1]
+    for _ in range(8 if lenses[..., 3].any() else 0):
+        plane = bent / np.maximum(1 + lenses[..., 3:] * (plane**2).sum(-1, keepdims=True), 0.5)
+    rays = np.concatenate([plane, np.ones_like(plane[..., :1])], -1)
+    return rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+
+
+@dataclass(eq=False)
+class Rig:
+    """N photos, S stands and L lenses.
+
+    Attributes:
+        stand: (N,) index, or -1 for a photo that is not placed.
+        angle: (N,) radians.
+        shake: (N, 3) rotation vectors in the camera's frame.
+        slide: (N, 3) how far the object is off its place, in the room.
+        rotation, center: (S, 3, 3) `cam_from_room`, and (S, 3) the camera's place in the room.
+        lens: (N,) index.
+        lenses: (L, 4) focal length, principal point and radial term, in working pixels.
+    """
+
+    stand: np.ndarray
+    angle: np.ndarray
+    shake: np.ndarray
+    slide: np.ndarray
+    rotation: np.ndarray
+    center: np.ndarray
+    lens: np.ndarray
+    lenses: np.ndarray
+
+    @classmethod
+    def empty(cls, lens: np.ndarray, lenses: np.ndarray) -> "Rig":
+        """A rig that places none of its photos."""
+        count = len(lens)
+        per_photo = np.full(count, -1), np.zeros(count), np.zeros((count, 3)), np.zeros((count, 3))
+        return cls(*per_photo, np.zeros((0, 3, 3)), np.zeros((0, 3)), lens.copy(), lenses.copy())
+
+    @property
+    def placed(self) -> np.ndarray:
+        """(N,) bool."""
+        return self.stand >= 0
+
+    @property
+    def distance(self) -> float:
+        """From the origin to the median camera."""
+        return float(np.median(np.linalg.norm(self.center[self.stand[self.placed]], axis=1)))
+
+    @property
+    def focal(self) -> float:
+        """The median photo's."""
+        return float(np.median(self.lenses[self.lens[self.placed], 0]))
+
+    def copy(self) -> "Rig":
+        return deepcopy(self)
+
+    def add_stand(self, rotation: np.ndarray, center: np.ndarray) -> int:
+        """Append a stand and return its index."""
+        self.rotation, self.center = np.concatenate([self.rotation, [rotation]]), np.vstack([self.center, center])
+        return len(self.center) - 1
+
+    def cam_from_room(self) -> np.ndarray:
+        """(N, 4, 4), with the shake."""
+        rotations = Rotation.from_rotvec(self.shake).as_matrix() @ self.rotation[self.stand]
+        return rigid(rotations, -rotated(rotations, self.center[self.stand]))
+
+    def poses(self) -> np.ndarray:
+        """`cam_from_object`, (N, 4, 4). It means nothing for photos that are not placed."""
+        return self.cam_from_room() @ rigid(turn(self.angle), self.slide)
+
+    def reframe(self, scale: float, shift: float = 0.0, angle: float = 0.0) -> None:
+        """Follow the object's points as they become `scale * turn(angle) @ xyz + (0, shift, 0)`."""
+        self.center = scale * self.center + (0, shift, 0)
+        self.slide = scale * self.slide
+        self.angle = self.angle - angle
+
+
+def looks_upright(up: np.ndarray) -> bool:
+    """Whether directions (..., 3) in cameras' frames are up: towards the pictures' tops, and towards the cameras."""
+    return bool(np.mean(up @ (0, -1, -0.5)) > 0)

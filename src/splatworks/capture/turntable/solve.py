@@ -1,0 +1,133 @@
+"""The child process that poses a turntable capture from its pictures."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from splatworks import progress
+from splatworks.capture.poses.framing import CAMERA_DISTANCE
+from splatworks.capture.poses.survey import workers
+from splatworks.capture.turntable.charuco import STANDARD_BOARD, parse_board
+from splatworks.capture.turntable.glance import check_something_turns
+from splatworks.capture.turntable.handover import save_turntable
+from splatworks.capture.turntable.looking import Look, Shot, find_board, glance_at, look
+from splatworks.capture.turntable.markers import Gauge
+from splatworks.capture.turntable.placing import Model, Placer
+from splatworks.capture.turntable.refusal import nothing_turns
+from splatworks.capture.turntable.result import by_stand, points_of
+from splatworks.capture.turntable.rig import UP, turn
+from splatworks.capture.turntable.stands import check_stands
+from splatworks.capture.turntable.types import Turntable
+from splatworks.capture.types import Capture, Lens, Photo
+from splatworks.errors import SplatworksError
+
+_ENOUGH = 0.85  # of the photos: with fewer on one axis, free poses are tried as well
+_LEAST_SHARE = 1 / 3
+_BARE = 30  # moving features
+
+
+def solve(source: str, shots: list[tuple[str, str, str | None]], board: str | None, result: str, seed: int) -> None:
+    """Pose the pictures, each a name, a file and a mask, and write `result`. Work in progress is kept beside it."""
+    origin, work = Path(source), Path(result).parent
+    files = [Shot(name, Path(path), Path(mask) if mask else None) for name, path, mask in shots]
+    with workers() as pool:
+        thumbnails = glance_at(files, pool)
+        finder = find_board(files, parse_board(board) if board else [STANDARD_BOARD])
+        if board and not finder:
+            raise SplatworksError(
+                f"The board {board} is not found in {source}. Check its columns, rows and dictionary, "
+                "or leave the option out to do without true scale."
+            )
+        check_something_turns(origin, list(thumbnails.values()))
+        seen = look(origin, files, thumbnails, work, pool, finder)
+        model, error = _place(origin, seen, work, seed)
+    gauge = finder.gauge(seen.matches.features, model.cloud) if finder else None
+    if finder and not gauge:
+        trouble = f"The board in {source} gives no scale: it does not turn with the object, or too little of it shows."
+        if board:
+            raise SplatworksError(f"{trouble} Lay it flat on the platter, or leave the option out.")
+        progress.log.warning(trouble)
+    turntable = replace(_framed(seen, model, gauge), error=error)
+    progress.log.info("Placed %d of %d pictures from %d stands, with %d points and a mean error of %.2f pixels.",
+                      model.rig.placed.sum(), len(shots), len(set(model.rig.stand) - {-1}), len(model.cloud.xyz), error)  # fmt: skip
+    save_turntable(Path(result), turntable)
+
+
+def _place(source: Path, seen: Look, work: Path, seed: int) -> tuple[Model, float]:
+    """The fitted model, and its mean error in the photos' own pixels."""
+    matches, background = seen.matches, seen.stillness.background
+    progress.log.debug(
+        "Backgrounds %s, still %s, moving %s",
+        background.tolist(),
+        np.median([s.sum() for s in seen.stillness.still]),
+        np.median(np.diff(matches.starts)),
+    )
+    matches.add_likely(background, seed)
+    placer = Placer(matches, seen.devices, background, seed)
+    with progress.task("Fitting the axis", 3) as update:
+        model = placer.from_rings()
+        update(1)
+        if model and _count(model) > matches.count / 2:
+            model = placer.with_strays(model)
+        if _count(model) < _ENOUGH * matches.count:
+            from splatworks.capture.turntable.free_poses import free_poses
+
+            found = free_poses(matches, seen.devices, work, seed)
+            other = found and placer.from_poses(*found)
+            model = max(model, other and placer.with_strays(other), key=_count)
+        update(2)
+        if model is None or _count(model) < _LEAST_SHARE * matches.count:
+            raise _too_few_placed(source, seen, _count(model))
+        model, fit = placer.finish(model)
+    check_stands(source, model.rig, background, model.cloud.xyz)
+    scales = np.array([device.scale for device in seen.devices])[fit.tracks.photo]
+    return model, float(np.mean(np.linalg.norm(fit.residuals(), axis=1) / scales))
+
+
+def _count(model: Model | None) -> int:
+    return int(model.rig.placed.sum()) if model else 0
+
+
+def _too_few_placed(source: Path, seen: Look, placed: int) -> SplatworksError:
+    matches = seen.matches
+    moving = max((clear.sum() for _, clear in matches.found.values()), default=0)
+    if moving < 8 and (seen.stillness.background >= 0).mean() > 0.5:
+        return nothing_turns(source, "its features all stay in place (or the object has none: then put it on a board)")
+    return SplatworksError(
+        f"Only {placed} of the {matches.count} pictures of {source} could be placed: too few features of the object "
+        "can be followed from one to the next. Turn it by 10 to 15 degrees at a time, fill more of the picture with "
+        "it, or put it on the sheet that `splatworks board` prints. If it is the camera that moves, use "
+        "`splatworks reconstruct`."
+    )
+
+
+def _framed(seen: Look, model: Model, gauge: Gauge | None) -> Turntable:
+    """The result: at angle zero in the first photo, with the origin halfway up the points."""
+    rig, cloud = model.rig.copy(), model.cloud
+    placed = np.flatnonzero(rig.placed)
+    middle = np.percentile(cloud.xyz[:, 1], [3, 97]).mean()
+    rig.reframe(1.0, -middle, rig.angle[placed[0]])
+    scale = gauge.metres if gauge else CAMERA_DISTANCE / rig.distance
+    rig.reframe(scale)
+    xyz = scale * (cloud.xyz - (0, middle, 0)) @ turn(model.rig.angle[placed[0]]).T
+
+    photos, poses = [], rig.poses()
+    for i in placed:
+        device, (*pinhole, radial) = seen.devices[i], rig.lenses[rig.lens[i]].tolist()
+        params = (*(value / device.scale for value in pinhole), *([radial] if radial else []))
+        lens = Lens("SIMPLE_RADIAL" if radial else "SIMPLE_PINHOLE", device.width, device.height, params)
+        photos.append(Photo(seen.names[i], lens, poses[i]))
+    left_out = seen.unreadable | {
+        seen.names[i]: f"shows too little that moves ({count} features)"
+        if (count := len(seen.matches.features[i].xy)) < _BARE
+        else "shares too few features of the object with the other pictures"
+        for i in np.flatnonzero(~rig.placed)
+    }
+    capture = Capture(
+        "photos", photos, points_of(replace(cloud, xyz=xyz), seen, rig.placed), dict(sorted(left_out.items()))
+    )
+    platter = None if gauge is None or gauge.height is None else scale * (gauge.height + middle)
+    return Turntable(
+        capture, "board" if gauge else "pictures", *by_stand(rig, seen), UP, model.on_axis, platter, bool(gauge)
+    )

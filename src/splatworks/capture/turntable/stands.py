@@ -1,0 +1,126 @@
+"""Reading an axis, stands and angles out of poses that were found or given one by one."""
+
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csgraph
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+
+from splatworks.capture.poses.framing import centers
+from splatworks.capture.turntable.refusal import nothing_turns
+from splatworks.capture.turntable.rig import UP, Rig, looks_upright, moved, rigid, rotated, turn
+
+_SAME_TILT = np.radians(1.5)
+_SAME_HEIGHT = 0.025  # of the cameras' distance
+
+
+def rig_of(poses: np.ndarray, background: np.ndarray, lens: np.ndarray, lenses: np.ndarray) -> tuple[Rig, np.ndarray]:
+    """The rig with these very poses, and the rigid transform (4, 4) from their frame to the rig's.
+
+    Args:
+        poses: (N, 4, 4) `cam_from_object`, NaN for photos that are not placed.
+        background: (N,) as in `Stillness`.
+        lens, lenses: as in `Rig`.
+    """
+    photos = np.flatnonzero(np.isfinite(poses).all((1, 2)))
+    poses, rotations = poses[photos], poses[photos, :3, :3]
+    up = common_axis(rotations)
+    up = up if looks_upright(rotations @ up) else -up
+    stand = _group(poses, up, background[photos], lens[photos])
+    pivot = _pivot(poses, up, stand)
+    upright = Rotation.align_vectors([UP], [up])[0].as_matrix()
+    rig_from_given = rigid(upright, -upright @ pivot)
+    poses = poses @ np.linalg.inv(rig_from_given)
+
+    rig = Rig.empty(lens, lenses)
+    for k in range(stand.max() + 1):
+        own, index = poses[stand == k], photos[stand == k]
+        down, origin = np.median(own[:, :3, 1], axis=0), np.median(own[:, :3, 3], axis=0)
+        down /= np.linalg.norm(down)
+        right = np.cross(down, origin + 1e-9 * own[0, :3, 2])
+        right /= np.linalg.norm(right)
+        rotation = np.column_stack([right, down, np.cross(right, down)])
+        rig.stand[index] = rig.add_stand(rotation, -origin @ rotation * (0, 1, 1))
+        set_poses(rig, index, own)
+    return rig, rig_from_given
+
+
+def check_stands(source: Path, rig: Rig, background: np.ndarray, xyz: np.ndarray | None = None) -> None:
+    """Refuse a rig that describes a moving camera, given each photo's background (N,) and the points (P, 3)."""
+    stand = rig.stand[rig.placed]
+    swing = np.array(
+        [np.ptp(np.unwrap(rig.angle[rig.stand == k])) if k in stand else 0 for k in range(len(rig.center))]
+    )
+    if swing.max() < np.radians(3) and (background >= 0).any():
+        raise nothing_turns(source, "from each place that the camera has, the object is seen from one side only")
+    if (background >= 0).mean() > 0.5 and swing.max() >= np.radians(3) and np.bincount(stand).max() >= 3:
+        return
+    steady = (np.bincount(stand)[stand] >= 4) & (np.linalg.norm(rig.shake[rig.placed], axis=1) < _SAME_TILT)
+    if steady.mean() < 0.6:
+        raise nothing_turns(source, "no background stays in place, and the camera is somewhere else in most photos")
+    # What stands on a platter cannot reach out to where the camera is.
+    if xyz is not None and np.mean(np.hypot(xyz[:, 0], xyz[:, 2]) > np.abs(rig.center[stand, 2]).max()) > 0.05:
+        raise nothing_turns(source, "the surroundings move with the subject, as when the camera circles it")
+
+
+def set_poses(rig: Rig, photos: np.ndarray, poses: np.ndarray) -> None:
+    """Give `photos` (K,), which have their stands, the angle, shake and slide that make these poses (K, 4, 4)."""
+    stands = rig.rotation[rig.stand[photos]]
+    turns = stands.transpose(0, 2, 1) @ poses[:, :3, :3]
+    rig.angle[photos] = angles = np.arctan2(turns[:, 2, 0] - turns[:, 0, 2], turns[:, 0, 0] + turns[:, 2, 2])
+    rotations = poses[:, :3, :3] @ turn(-angles)
+    rig.shake[photos] = Rotation.from_matrix(rotations @ stands.transpose(0, 2, 1)).as_rotvec()
+    rig.slide[photos] = rotated(rotations.transpose(0, 2, 1), poses[:, :3, 3]) + rig.center[rig.stand[photos]]
+
+
+def common_axis(rotations: np.ndarray) -> np.ndarray:
+    """The direction (3,), of either sign, that most often stays the same between neighbouring rotations (N, 3, 3)."""
+    count = len(rotations)
+    flat = rotations.reshape(count, 9)
+    near = KDTree(flat).query(flat, list(range(2, min(count, 6) + 1)))[1]
+    first = np.append(np.arange(count - 1), np.repeat(np.arange(count), near.shape[1]))
+    second = np.append(np.arange(1, count), near)
+    steps = Rotation.from_matrix(rotations[first].transpose(0, 2, 1) @ rotations[second]).as_rotvec()
+    sizes = np.linalg.norm(steps, axis=1)
+    axes, weight = steps / np.maximum(sizes, 1e-12)[:, None], np.minimum(sizes, 0.2)
+
+    def agreement(axis: np.ndarray) -> np.ndarray:
+        return weight / (1 + (1 - (axes @ axis) ** 2) / 0.05**2) ** 2
+
+    axis = max(axes[:: len(axes) // 300 + 1], key=lambda axis: agreement(axis).sum())
+    for _ in range(5):
+        axis = np.linalg.eigh((steps.T * agreement(axis)) @ steps)[1][:, -1]
+    return axis
+
+
+def _group(poses: np.ndarray, up: np.ndarray, background: np.ndarray, lens: np.ndarray) -> np.ndarray:
+    """Stands (N,) in order of appearance: by background where there is one, and otherwise by tilt and height."""
+    tilts, places = poses[:, :3, :3] @ up, centers(poses)
+    # The cameras look at the object, so the point nearest to their axes tells how far away it is.
+    across = np.eye(3) - poses[:, 2, :3, None] * poses[:, 2, None, :3]
+    target = np.linalg.lstsq(across.sum(0), rotated(across, places).sum(0))[0]
+    heights = places @ up / np.median(np.linalg.norm(places - target, axis=1))
+    known = background >= 0
+    shared = known & (background[:, None] == background)
+    # A logo or a dirty sensor is the same from every stand, so even a shared background is checked.
+    slack = np.where(shared, 3, 1)
+    alike = (tilts @ tilts.T > np.cos(slack * _SAME_TILT)) & (np.abs(heights[:, None] - heights) < slack * _SAME_HEIGHT)
+    label = csgraph.connected_components(
+        alike & (background[:, None] == background) & (shared | (lens[:, None] == lens)), directed=False
+    )[1]
+    for k in np.unique(label[~known]):  # a background may be recognised in only some of a stand's photos
+        if (votes := (alike & (lens[:, None] == lens))[label == k].sum(0) * known).any():
+            label[label == k] = label[votes.argmax()]
+    _, first, stand = np.unique(label, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[stand]
+
+
+def _pivot(poses: np.ndarray, up: np.ndarray, stand: np.ndarray) -> np.ndarray:
+    """The point (3,) that stays in place in each stand's pictures, at the height that the cameras look at."""
+    means = np.stack([poses[stand == k].mean(0) for k in range(stand.max() + 1)])
+    change, aims = (poses - means[stand])[:, :3], poses[:, :2].reshape(-1, 4)
+    level = (change[:, :, :3] @ (np.eye(3) - np.outer(up, up))).reshape(-1, 3)
+    pivot = np.linalg.lstsq(level, -change[:, :, 3].ravel(), rcond=1e-6)[0]
+    slope = aims[:, :3] @ up
+    return pivot - up * (slope @ moved(poses, pivot)[:, :2].ravel()) / max(slope @ slope, 1e-9)
