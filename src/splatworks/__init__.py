@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from splatworks.jobs.reconstruct import reconstruct as reconstruct
     from splatworks.jobs.reconstruct.sags.design import SagsDesign as SagsDesign
     from splatworks.jobs.render import render as render
+    from splatworks.jobs.scan import scan as scan
+    from splatworks.jobs.scan.design import ScanDesign as ScanDesign
     from splatworks.rendering.rasterize import Rendering as Rendering
     from splatworks.rendering.rasterize import rasterize as rasterize
 
@@ -29,6 +31,7 @@ _HOMES = {
     "Camera": "geometry.camera",
     "Rendering": "rendering.rasterize",
     "SagsDesign": "jobs.reconstruct.sags.design",
+    "ScanDesign": "jobs.scan.design",
     "Splats": "geometry.splats",
     "SplatworksError": "errors",
     "demo": "jobs.reconstruct",
@@ -40,6 +43,7 @@ _HOMES = {
     "render": "jobs.render",
     "rotate_sh": "geometry.transform",
     "transform_splats": "geometry.transform",
+    "scan": "jobs.scan",
     "write_ply": "formats.splat_ply",
 }
 __all__ = list(_HOMES)

@@ -22,12 +22,21 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "Reconstruct a small capture that ships with Splatworks.")
     demo.add_argument("-o", "--output", metavar="RUN", help="the run folder (default: splatworks-demo)")
-    _add_training_options(demo)
+    _add_scene_options(demo)
 
     reconstruct = command("reconstruct", "Turn photos, a video or a posed data set into a scene.")
     reconstruct.add_argument("capture", metavar="INPUT", help="a folder of photos, a video or a posed data set")
     reconstruct.add_argument("-o", "--output", metavar="RUN", required=True, help="the run folder")
-    _add_training_options(reconstruct)
+    _add_scene_options(reconstruct)
+
+    scan = command("scan", "Turn photos or a video of an object on a turntable into a mesh, without masks.")
+    scan.add_argument("capture", metavar="INPUT", help="a folder of photos, a video or a posed data set")
+    scan.add_argument("-o", "--output", metavar="RUN", required=True, help="the run folder")
+    scan.add_argument("--board", help="a ChArUco board other than the standard one: COLUMNSxROWS:SQUARE_MM")
+    scan.add_argument("--keep-platter", action="store_true", help="leave in everything that turns with the object")
+    scan.add_argument("--close-base", action="store_true", help="make the mesh watertight, for printing")
+    scan.add_argument("--threshold", type=float, metavar="P", help="the least object probability (default: 0.5)")
+    _add_training_options(scan)
 
     render = command("render", "Draw a scene from given cameras, or as a fly-through.")
     render.add_argument("scene", metavar="SCENE", help=_SCENE)
@@ -45,7 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
     info = command("info", "Describe a scene, a run folder, a capture or a video.")
     info.add_argument("path", metavar="FILE")
 
-    for each in demo, reconstruct, render, evaluate:
+    for each in demo, reconstruct, scan, render, evaluate:
         each.add_argument("--device", choices=("auto", "cpu", "cuda"), help="(default: auto)")
     for each in commands.choices.values():
         each.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -53,19 +62,24 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_scene_options(parser: argparse.ArgumentParser) -> None:
+    add, switch = parser.add_argument, argparse.BooleanOptionalAction
+    add("--model", choices=("gaussians", "sags", "sags-lite"), help="SAGS makes far smaller files (default: gaussians)")
+    add("--compression", type=float, metavar="X", help="SAGS: above 1 for a smaller file, below for a better one")
+    add("--refine-poses", action=switch, help="adjust the poses in training (default: off)")
+    add("--antialiased", action="store_true", help="train for viewers that have the anti-aliasing filter")
+    _add_training_options(parser)
+
+
 def _add_training_options(parser: argparse.ArgumentParser) -> None:
     add, switch = parser.add_argument, argparse.BooleanOptionalAction
     add("--quality", choices=("draft", "standard", "best"), help="picks size, steps and splats (default: standard)")
-    add("--model", choices=("gaussians", "sags", "sags-lite"), help="SAGS makes far smaller files (default: gaussians)")
-    add("--compression", type=float, metavar="X", help="SAGS: above 1 for a smaller file, below for a better one")
     add("--holdout", help=f"keep photos out of training and score them: {_HOLDOUT}")
     add("--steps", type=int, metavar="N", help="training steps")
     add("--max-splats", type=int, metavar="N", help="the most splats that the scene may have")
     add("--downscale", type=int, metavar="N", help="train on pictures N times smaller")
     add("--sh-degree", type=int, metavar="N", help="detail of view-dependent colour, 0 to 3 (default: 3)")
     add("--exposure", action=switch, help="fit exposure and colour to each photo (default: on)")
-    add("--refine-poses", action=switch, help="adjust the poses in training (default: off)")
-    add("--antialiased", action="store_true", help="train for viewers that have the anti-aliasing filter")
     add("--seed", type=int, metavar="N", help="(default: 0)")
     add("--resume", action="store_true", help="continue an interrupted run")
     add("--overwrite", action="store_true", help="replace an earlier run's results")

@@ -71,6 +71,9 @@ def describe(command: str, result: Any, as_json: bool) -> str:
         lines.append(f"Mean of {len(result.views)}: {_scores(result)}")
     else:
         lines = [] if result.psnr is None else [f"Held out: {_scores(result)}"]
+        if command == "scan":
+            lines += [f"Mesh: {result.mesh} ({result.triangles:,} triangles)", f"Textured: {result.textured_mesh}"]
+            lines += [f"Masks: {result.masks}"]
         lines += [f"Scene: {result.scene} ({result.splats:,} splats)", f"Report: {result.folder / 'report.html'}"]
     return printable("\n".join(lines))
 

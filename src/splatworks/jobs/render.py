@@ -1,27 +1,22 @@
 """Pictures of a scene from given cameras, or a fly-through."""
 
-from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
-from PIL import Image
 
 from splatworks import progress
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.lenses import prepare_lenses, views_of
-from splatworks.capture.picture_files import without_suffix
 from splatworks.capture.types import Capture, Photo
 from splatworks.errors import SplatworksError, file_errors
-from splatworks.files import atomic
 from splatworks.formats.video import VIDEO_SUFFIXES, write_video
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.paths import orbit, path_through
 from splatworks.kernels import devices
 from splatworks.rendering.scene import Scene
+from splatworks.runs.pictures import picture_paths, write_pictures
 from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, photograph, to_bytes
 
 FPS = 30
@@ -71,7 +66,7 @@ def render(
             f"{cameras or 'The scene'} has no camera poses. Give a posed data set or a run folder with --cameras, "
             f"or end the output's name in {', '.join(VIDEO_SUFFIXES)} for a fly-through."
         )
-    files = [output] if is_video or capture is None else _picture_paths(capture.photos, output)
+    files = [output] if is_video or capture is None else picture_paths(capture.photos, output)
     if not overwrite and (found := next((file for file in files if file.exists()), None)):
         raise SplatworksError(f"{found} exists already. Choose another output, or add --overwrite.")
 
@@ -80,37 +75,8 @@ def render(
         count = max(1, round(seconds * FPS))
         write_video(output, _frames(drawable, _path(drawable, capture, count), _BACKGROUNDS[background]), fps=FPS)
         return Rendered(files, count)
-    _write_pictures(drawable, capture.photos, files, _BACKGROUNDS[background])
+    write_pictures("Rendering", (photograph(drawable, p, _BACKGROUNDS[background]) for p in capture.photos), files)
     return Rendered(files, len(files))
-
-
-def _picture_paths(photos: Sequence[Photo], folder: Path) -> list[Path]:
-    """By stem; where stems repeat, with the photos' folders; and where that is not enough, with their suffixes too."""
-    stems = [without_suffix(photo.name) for photo in photos]
-    for names in [stem.rpartition("/")[2] for stem in stems], stems:
-        if max(Counter(name.casefold() for name in names).values()) == 1:
-            return [folder / f"{name}.png" for name in names]
-    return [folder / f"{photo.name}.png" for photo in photos]
-
-
-def _write_pictures(
-    scene: Scene, photos: Sequence[Photo], files: Sequence[Path], background: tuple[float, float, float]
-) -> None:
-    def save(picture: np.ndarray, file: Path) -> None:
-        with atomic(file) as partial:
-            Image.fromarray(to_bytes(picture)).save(partial, compress_level=1)
-
-    # Compressing a picture takes longer than drawing it, so several are compressed at once.
-    workers = min(torch.get_num_threads(), 8)
-    pending: deque[Future[None]] = deque()
-    with progress.task("Rendering", len(photos)) as update, ThreadPoolExecutor(workers) as pool:
-        for done, (photo, file) in enumerate(zip(photos, files, strict=True)):
-            pending.append(pool.submit(save, photograph(scene, photo, background), file))
-            if len(pending) > workers:
-                pending.popleft().result()
-            update(done)
-        for future in pending:
-            future.result()
 
 
 def _path(scene: Scene, capture: Capture | None, count: int) -> list[Camera]:

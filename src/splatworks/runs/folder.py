@@ -32,6 +32,18 @@ class RunFolder:
         return self.compact_scene if self.compact_scene.exists() else self.scene
 
     @property
+    def mesh(self) -> Path:
+        return self.path / "mesh.ply"
+
+    @property
+    def textured_mesh(self) -> Path:
+        return self.path / "mesh.glb"
+
+    @property
+    def masks(self) -> Path:
+        return self.path / "masks"
+
+    @property
     def cameras(self) -> Path:
         return self.path / "cameras"
 
@@ -59,8 +71,11 @@ class RunFolder:
         self.export_checkpoint.unlink(missing_ok=True)
         self.checkpoint.unlink(missing_ok=True)
 
-    def check(self, *, resume: bool, overwrite: bool) -> None:
-        """Refuse to write over anything unasked. An earlier result stays until a new one replaces it."""
+    def check(self, *more: Path, resume: bool, overwrite: bool) -> None:
+        """Refuse to write over anything unasked, among the usual files and `more`.
+
+        An earlier result stays until a new one replaces it.
+        """
         if resume and overwrite:
             raise SplatworksError("--resume continues a run and --overwrite starts it again. Give only one of them.")
         if self.path.exists() and not self.path.is_dir():
@@ -71,7 +86,7 @@ class RunFolder:
             raise SplatworksError(
                 f"{self.path} holds an unfinished run. Add --resume to continue it, or --overwrite to start again."
             )
-        outputs = self.scene, self.compact_scene, self.cameras, self.report, self.path / "report.html"
+        outputs = self.scene, self.compact_scene, self.cameras, self.report, self.path / "report.html", *more
         if found := next((output for output in outputs if output.exists()), None):
             raise SplatworksError(f"{found} exists already. Choose another output folder, or add --overwrite.")
 

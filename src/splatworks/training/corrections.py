@@ -6,6 +6,7 @@ colour, and stays in the frame of the poses that were given.
 
 import numpy as np
 
+from splatworks.geometry.rigid import turn_about
 from splatworks.kernels.formulas.adam import next_moments, next_variance_weight, step_size
 
 PHOTOS_PER_TREND, MAX_TRENDS = 6, 32
@@ -39,11 +40,11 @@ class Exposures(Corrections):
     `looks` (P, 6) are the cameras' centres, in typical depths, and their directions.
     """
 
-    def __init__(self, looks: np.ndarray) -> None:
+    def __init__(self, looks: np.ndarray, max_trends: int = MAX_TRENDS) -> None:
         squares = np.square(looks[:, None] - looks[:: len(looks) // (4 * MAX_TRENDS) + 1]).sum(2)
         likeness = np.exp(-squares / (np.median(squares) + 1e-12))
         trends = np.linalg.svd(likeness - likeness.mean(0), full_matrices=False)[0].T
-        count = min(max(len(looks) // PHOTOS_PER_TREND - 1, 0), MAX_TRENDS)
+        count = min(max(len(looks) // PHOTOS_PER_TREND - 1, 0), max_trends)
         super().__init__(len(looks), 12, np.vstack([np.ones(len(looks)), trends[:count]]))
 
     def matrix(self, photo: int) -> np.ndarray:
@@ -82,3 +83,21 @@ class Poses(Corrections):
         m = rotation.T @ (d_pose[:, :3] + np.outer(d_pose[:, 3], translation @ rotation))
         d_turn = m[1, 2] - m[2, 1], m[2, 0] - m[0, 2], m[0, 1] - m[1, 0]
         return np.concatenate([d_turn, -self._distance * d_pose[:, 3] @ rotation])
+
+
+class Angles(Corrections):
+    """A further turn about `up` through the frame's origin for each photo. Together they average to none.
+
+    `gain` is the radians of it that move the picture as much as one radian of the camera's own turning.
+    """
+
+    def __init__(self, photos: int, up: np.ndarray, gain: float) -> None:
+        super().__init__(photos, 1, np.ones((1, photos)))
+        self._up, self._gain = up, gain
+
+    def corrected(self, photo: int, cam_from_world: np.ndarray) -> np.ndarray:
+        return cam_from_world @ turn_about(np.zeros(3), self._up, self._gain * self.state[0, photo, 0])
+
+    def gradient(self, cam_from_world: np.ndarray, d_pose: np.ndarray) -> np.ndarray:
+        spin = cam_from_world[:3, :3] @ np.cross(np.eye(3), self._up)
+        return np.array([self._gain * np.sum(d_pose[:, :3] * spin)])

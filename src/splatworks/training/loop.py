@@ -22,7 +22,7 @@ from splatworks.kernels import layout
 from splatworks.kernels.backend import Backend, Target, Viewport
 from splatworks.rendering.drawing import NEAR_SHARE, near_plane, spread_for, viewport_of
 from splatworks.training import checkpoint
-from splatworks.training.corrections import Exposures, Poses
+from splatworks.training.corrections import MAX_TRENDS, Angles, Exposures, Poses
 from splatworks.training.recipe import Recipe, decay
 
 SSIM_WEIGHT = 0.2
@@ -80,6 +80,7 @@ class Trainer:
         recipe: Recipe,
         points: np.ndarray,
         origin: np.ndarray,
+        exposure_trends: int = MAX_TRENDS,
     ) -> None:
         self.model, self.views, self.pictures, self.recipe = model, views, pictures, recipe
         self.step, self.seconds, self.history = 0, 0.0, np.zeros((recipe.steps, 2))
@@ -91,7 +92,8 @@ class Trainer:
         cameras = {view.photo.name: camera for view, camera in zip(views, self._cameras, strict=True)}
         self._photos, depth = {name: i for i, name in enumerate(cameras)}, float(np.median(self._near)) / NEAR_SHARE
         centers, directions = np.array([(c.center, c.cam_from_world[2, :3]) for c in cameras.values()]).swapaxes(0, 1)
-        self.exposures, self.poses = Exposures(np.hstack([centers / depth, directions])), Poses(centers, depth)
+        self.exposures = Exposures(np.hstack([centers / depth, directions]), exposure_trends)
+        self.poses: Poses | Angles = Poses(centers, depth)
         self._epoch, self._order, self._loss = -1, np.zeros(0, int), 0.0
 
     def run(self, checkpoint_path: Path | None = None, title: str = "Training") -> None:
@@ -171,6 +173,10 @@ class Trainer:
         if not self.recipe.refine_poses or name not in self._photos:
             return cam_from_world
         return self.poses.corrected(self._photos[name], cam_from_world)
+
+    def exposure_of(self, name: str) -> np.ndarray:
+        """(3, 4), from the scene's colour to that of a training photo."""
+        return self.exposures.matrix(self._photos[name])
 
     def take_exposures(self, other: "Trainer") -> None:
         """Those of the photos that both have."""

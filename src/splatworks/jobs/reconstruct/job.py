@@ -1,6 +1,5 @@
 """The stages of `reconstruct`, in order."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import closing
@@ -12,10 +11,10 @@ import numpy as np
 
 from splatworks.capture.colmap import write_colmap
 from splatworks.capture.datasets import open_dataset, split
-from splatworks.capture.lenses import prepare_lenses, views_of
+from splatworks.capture.lenses import prepare_lenses
 from splatworks.capture.start_points import start_points
 from splatworks.capture.start_points.gaps import gap_points
-from splatworks.capture.types import Capture, Photo, Points, View
+from splatworks.capture.types import Capture, Points, View
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.jobs.reconstruct import presets
 from splatworks.jobs.reconstruct.models import PlainTraining, SagsTraining, Start
@@ -24,11 +23,12 @@ from splatworks.jobs.reconstruct.sags.design import DESIGNS, SagsDesign
 from splatworks.kernels import devices
 from splatworks.progress import log
 from splatworks.runs.folder import RunFolder, Stopwatch
+from splatworks.runs.photos import check_room_for_frames, photos_of, readable, training_views
+from splatworks.runs.settings import check_options, check_same, fingerprint
 from splatworks.training import checkpoint
 from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe
 
-_LIMITS = {"steps": (1, 10**7), "max_splats": (16, 5 * 10**7), "downscale": (1, 1024), "sh_degree": (0, 3)}
 _COMPRESSIONS = 0.1, 100
 
 
@@ -89,7 +89,7 @@ def reconstruct(
     """
     source, run, clock = Path(capture), RunFolder(Path(output)), Stopwatch()
     design = _design(model, compression)
-    _check(quality, steps=steps, max_splats=max_splats, downscale=downscale, sh_degree=sh_degree)
+    check_options(quality, steps=steps, max_splats=max_splats, downscale=downscale, sh_degree=sh_degree)
     run.check(resume=resume, overwrite=overwrite)
 
     with clock.stage("kernels"):
@@ -100,16 +100,13 @@ def reconstruct(
     with clock.stage("pictures"):
         train, held_out = split(posed, holdout)
         prepare_lenses(posed.photos)
-        views, preset = _views(train, source), presets.PRESETS[backend.device.type][quality]
+        views, preset = training_views(train, source), presets.PRESETS[backend.device.type][quality]
         downscale = downscale or presets.working_downscale(preset, [view.camera for view in views])
         run.work.mkdir(parents=True, exist_ok=True)
     with closing(PictureCache(backend, downscale, run.work)) as pictures:
         with clock.stage("pictures"):
-            # Held-out photos are decoded too, so that a damaged one is found before training instead of after it.
-            left_out = posed.left_out | pictures.preload([*views, *(views_of(photo)[0] for photo in held_out)])
-            train, held_out = ([p for p in photos if p.name not in left_out] for photos in (train, held_out))
-            views = _views(train, source)
-            _tell_left_out(left_out)
+            views, held_out, left_out = readable(pictures, views, held_out, posed.left_out, source)
+            train = photos_of(views)
 
         cameras = [view.camera for view in views]
         usual_steps, usual_splats = presets.steps_and_splats(preset, cameras, downscale, compression)
@@ -118,9 +115,9 @@ def reconstruct(
         recipe = Recipe(steps, max_splats, downscale, sh_degree, exposure, refine_poses, antialiased, seed)
         settings = _model_settings(design, compression) | {"quality": quality, "device": backend.device.type}
         settings |= asdict(recipe)
-        settings["training_photos"] = _fingerprint(train)
+        settings["training_photos"] = fingerprint(train)
         if resume and not run.start.exists() and run.report.exists():
-            _check_same(run, run.read_report()["settings"], settings)
+            check_same(run, run.read_report()["settings"], settings)
             log.info("%s is finished already.", run.path)
             return _result(run)
         working = views[0].camera.downscaled(downscale)
@@ -181,58 +178,11 @@ def _model_settings(design: SagsDesign | None, compression: float) -> dict[str, 
     return {"model": "sags-lite" if design.midpoints else "sags", "compression": compression, **asdict(design)}
 
 
-def _check(quality: str, **numbers: int | None) -> None:
-    if quality not in presets.QUALITIES:
-        raise SplatworksError(f"There is no quality {quality!r}. Choose {', '.join(presets.QUALITIES)}.")
-    for name, value in numbers.items():
-        low, high = _LIMITS[name]
-        if value is not None and not (isinstance(value, int) and low <= value <= high):
-            raise SplatworksError(f"--{name.replace('_', '-')} is {value!r}. Give a whole number from {low} to {high}.")
-
-
 def _find_poses(source: Path, run: RunFolder, seed: int, overwrite: bool) -> Capture:
     from splatworks.capture.poses import find_poses
 
-    frames = run.path / "images"
-    if source.is_file() and frames.exists() and not (overwrite or (run.work / "poses").exists()):
-        raise SplatworksError(
-            f"{frames} exists already, and the video's frames go there. Choose another output, or add --overwrite."
-        )
+    check_room_for_frames(source, run, overwrite)
     return find_poses(source, run.path, seed=seed)
-
-
-def _views(train: Sequence[Photo], source: Path) -> list[View]:
-    if len(train) < 2:
-        raise SplatworksError(
-            f"{source} leaves {len(train)} readable photos for training, and depth takes at least 2. "
-            "Add photos, or hold out fewer."
-        )
-    return [view for photo in train for view in views_of(photo)]
-
-
-def _tell_left_out(left_out: dict[str, str], shown: int = 10) -> None:
-    if left_out:
-        lines = [f"{name} {reason}" for name, reason in list(left_out.items())[:shown]]
-        lines += [f"and {len(left_out) - shown} more, which the report lists"] * (len(left_out) > shown)
-        log.warning("Left out %d of the pictures:\n  %s", len(left_out), "\n  ".join(lines))
-
-
-def _fingerprint(photos: Sequence[Photo]) -> str:
-    digest = hashlib.sha256()
-    for photo in photos:
-        sizes = [path and path.stat().st_size for path in (photo.path, photo.mask_path)]
-        digest.update(ascii((photo.name, photo.lens, sizes)).encode() + photo.cam_from_world.astype("f4").tobytes())
-    return digest.hexdigest()[:16]
-
-
-def _check_same(run: RunFolder, before: dict[str, Any], now: dict[str, Any]) -> None:
-    if changes := [
-        f"{key} was {before.get(key)}, not {value}" for key, value in now.items() if before.get(key) != value
-    ]:
-        raise SplatworksError(
-            f"{run.path} was started differently: {'; '.join(changes)}. "
-            "Resume with the same input and options, or start again with --overwrite."
-        )
 
 
 def _start(
@@ -241,10 +191,9 @@ def _start(
     """The start points: those of the run being resumed, or new ones, which are saved with the settings."""
     if resume and run.start.exists():
         saved = checkpoint.load(run.start)
-        _check_same(run, json.loads(str(saved["settings"])), settings)
+        check_same(run, json.loads(str(saved["settings"])), settings)
         return Points(saved["xyz"], saved["rgb"])
-    train = list({view.photo.name: view.photo for view in views}.values())
-    found = start_points(capture, train, seed=settings["seed"], views=views, pictures=pictures.get)
+    found = start_points(capture, photos_of(views), seed=settings["seed"], views=views, pictures=pictures.get)
     gaps = gap_points(found.xyz, [view.camera for view in views], lambda i: pictures.get(views[i]))
     points = Points(np.concatenate([found.xyz, gaps.xyz]), np.concatenate([found.rgb, gaps.rgb]))
     run.drop_checkpoints()

@@ -18,7 +18,6 @@ class Preset:
     splats: int
 
 
-QUALITIES = ("draft", "standard", "best")
 PRESETS = {
     "cpu": {
         "draft": Preset(max_pixels=150_000, steps=500, splats=15_000),

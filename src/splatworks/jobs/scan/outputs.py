@@ -1,0 +1,94 @@
+"""A scan's files, from its trained surfels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from splatworks.capture.lenses import through_lens, views_of
+from splatworks.capture.types import Photo
+from splatworks.formats.glb import write_glb
+from splatworks.formats.mesh_ply import write_mesh_ply
+from splatworks.formats.splat_ply import write_ply
+from splatworks.geometry.mesh import Mesh
+from splatworks.geometry.splats import Splats
+from splatworks.jobs.scan.platter import Platter, settle
+from splatworks.jobs.scan.rig import Rig
+from splatworks.jobs.scan.shape import box_around, depth_views, own_surfels, sample_surface, within
+from splatworks.jobs.scan.survey import Survey
+from splatworks.jobs.scan.trainer import TurntableTrainer
+from splatworks.jobs.scan.windows import Windows
+from splatworks.meshing import DepthView, bake_texture, extract_surface, fuse
+from splatworks.rendering.scene import SurfelScene
+from splatworks.runs.folder import RunFolder, Stopwatch
+from splatworks.runs.pictures import picture_paths, write_pictures
+
+_MARGIN = 0.1  # of the surveyed object's size
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """The object alone. `voxel` is that of the fusion."""
+
+    mesh: Mesh
+    splats: Splats
+    voxel: float
+    platter: Platter | None
+
+
+class Outputs:
+    def __init__(self, trainer: TurntableTrainer, windows: Windows, rig: Rig, survey: Survey, threshold: float) -> None:
+        self._trainer, self._windows, self._rig, self._survey = trainer, windows, rig, survey
+        self._bounds, self._downscale = box_around(survey.outline, _MARGIN), trainer.recipe.downscale
+        turning = trainer.surfels.labelled(rig.origin).object(threshold)
+        inside = within(turning, self._bounds)
+        self._splats = turning.mapped(lambda tensor: tensor[inside])
+        self._scene = SurfelScene(self._splats, trainer.backend)
+        self._cameras = [
+            replace(
+                view.camera.downscaled(self._downscale),
+                cam_from_world=trainer.refined_pose(view.photo.name, view.camera.cam_from_world),
+            )
+            for view in windows.views
+        ]
+
+    def shape(self, close_base: bool) -> Shape:
+        up, platter = self._rig.up, self._survey.platter
+        if platter:
+            samples = sample_surface(self._scene, self._cameras, self._downscale, self._rig)
+            platter = settle(samples.points[samples.normals @ up > 0.9] @ up, platter)
+        volume = fuse(self._views(), self._bounds)
+        height = platter and platter.height + 2 * platter.roughness
+        mesh = extract_surface(volume, up=up, height=height, close_base=close_base)
+        return Shape(mesh, own_surfels(self._splats, mesh, volume.voxel, up, platter), volume.voxel, platter)
+
+    def write(self, run: RunFolder, shape: Shape, photos: Sequence[Photo], clock: Stopwatch) -> None:
+        """With a mask for each of the `photos`."""
+        with clock.stage("texturing"):
+            textured = bake_texture(shape.mesh, self._views())
+        with clock.stage("saving"):
+            write_ply(run.scene, shape.splats)
+            run.compact_scene.unlink(missing_ok=True)  # an overwritten run's, which would pass for this one's
+            write_mesh_ply(run.mesh, shape.mesh)
+            write_glb(run.textured_mesh, textured, self._rig.up)
+        with clock.stage("masks"):
+            scene = SurfelScene(shape.splats, self._trainer.backend)
+            write_pictures("Masks", (mask_of(scene, photo) for photo in photos), picture_paths(photos, run.masks))
+
+    def _views(self) -> Iterator[DepthView]:
+        return depth_views(self._scene, self._cameras, self._downscale, self._colors)
+
+    def _colors(self, index: int) -> np.ndarray:
+        """A training picture (H, W, 3) at the exposure that all of them share."""
+        view = self._windows.views[index]
+        matrix = self._trainer.exposure_of(view.photo.name)
+        picture = self._windows.get(view)
+        rgb = picture.rgb / (np.float32(255) if picture.alpha is None else np.maximum(picture.alpha, np.float32(1)))
+        inverse = np.linalg.inv(matrix[:, :3]).astype(np.float32)
+        return (rgb.transpose(1, 2, 0) - matrix[:, 3].astype(np.float32)) @ inverse.T
+
+
+def mask_of(scene: SurfelScene, photo: Photo) -> np.ndarray:
+    """(H, W) at the photo's size and through its lens: 1 where the object covers most of the pixel, and else 0."""
+    alphas = [(1 - scene.planes(view.camera)[-1, ..., None]).cpu().numpy() for view in views_of(photo)]
+    return (through_lens(photo, alphas)[..., 0] > 0.5).astype(np.float32)

@@ -1,0 +1,83 @@
+"""From the surfels that turn to the object alone: where it stands, its mesh, and its own surfels."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from splatworks import progress
+from splatworks.errors import SplatworksError
+from splatworks.geometry.camera import Camera
+from splatworks.geometry.mesh import Mesh
+from splatworks.geometry.splats import Splats
+from splatworks.jobs.scan.platter import Platter
+from splatworks.jobs.scan.rig import Rig
+from splatworks.kernels import layout
+from splatworks.meshing import DepthView, near_surface
+from splatworks.rendering.scene import SurfelScene
+
+_SAMPLED_VIEWS, _SAMPLED_PIXELS = 24, 10_000
+_REACH = 2.0  # radii of the rig, past which nothing is the object
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Points and unit normals (N, 3) in the world, from evenly spread pixels."""
+
+    points: np.ndarray
+    normals: np.ndarray
+
+
+def sample_surface(scene: SurfelScene, cameras: Sequence[Camera], downscale: float, rig: Rig) -> Samples:
+    """What some of the cameras, which are `downscale` times smaller than the photos, see of the scene."""
+    found = []
+    for camera in cameras[:: -(-len(cameras) // _SAMPLED_VIEWS)]:
+        stride = max(1, round((camera.width * camera.height / _SAMPLED_PIXELS) ** 0.5))
+        planes = scene.blend(camera, 3, downscale)[1].image[:, : camera.height : stride, : camera.width : stride]
+        y, x = (planes[-1] < 0.5).nonzero().T
+        values = planes[:, y, x].cpu().double().numpy()
+        u, v = (stride * part.cpu().numpy() + 0.5 for part in (x, y))
+        local = values[layout.MEDIAN] * [(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones_like(u)]
+        rotation = camera.cam_from_world[:3, :3]
+        found.append([local.T @ rotation + camera.center, values[layout.NORMAL : layout.SHARE].T @ rotation])
+    points, normals = np.concatenate(found, axis=1)
+    near = np.linalg.norm(points - rig.origin - rig.center, axis=1) < _REACH * rig.radius
+    if near.sum() < 10:
+        raise SplatworksError(
+            "No object was found: a still background explains all of the photos. Check that the object turns between "
+            "them and fills a good part of each. For a scene that stands still, use `splatworks reconstruct`."
+        )
+    return Samples(points[near], normals[near] / (np.linalg.norm(normals[near], axis=1, keepdims=True) + 1e-30))
+
+
+def box_around(points: np.ndarray, margin: float) -> np.ndarray:
+    """(2, 3), larger on every side by this share of its longest one."""
+    low, high = points.min(0), points.max(0)
+    return np.array([low, high]) + margin * (high - low).max() * np.array([[-1], [1]])
+
+
+def within(splats: Splats, bounds: np.ndarray) -> torch.Tensor:
+    """Which of them have their centres in a box (2, 3)."""
+    low, high = splats.means.new_tensor(bounds - splats.origin)
+    return ((splats.means > low) & (splats.means < high)).all(1)
+
+
+def depth_views(
+    scene: SurfelScene, cameras: Sequence[Camera], downscale: float, colors: Callable[[int], np.ndarray] | None = None
+) -> Iterator[DepthView]:
+    with progress.task("Meshing", len(cameras)) as update:
+        for i, camera in enumerate(cameras):
+            yield DepthView(camera, scene.depth(camera, downscale), colors(i) if colors else None)
+            update(i + 1)
+
+
+def own_surfels(splats: Splats, mesh: Mesh, voxel: float, up: np.ndarray, platter: Platter | None) -> Splats:
+    """Those that draw the mesh's surface, and not the platter around it."""
+    means = splats.means.cpu().double().numpy() + splats.origin
+    size = float(np.ptp(mesh.vertices, axis=0).max())
+    kept = near_surface(mesh, means, max(4 * voxel, 0.03 * size))
+    if platter:
+        low = means @ up < platter.height + 3 * platter.roughness + voxel
+        kept &= ~low | (near_surface(mesh, means, 2 * voxel) & (means @ up > platter.height + platter.roughness))
+    return splats.mapped(lambda tensor: tensor[torch.from_numpy(kept).to(tensor.device)])
