@@ -232,11 +232,8 @@ class _Odometer:
                 # An orbit holds its subject still, so look at the corners that move more.
                 shift = np.percentile(np.linalg.norm(self.corners - self.anchors, axis=1), self.percentile)
                 self.total = max(self.total, self.at_anchor + float(shift / np.hypot(*gray.shape)))
-        if (
-            self.total >= self.at_anchor + _STRIDE
-            or len(self.corners) < self.enough
-            or gray.shape != self.previous.shape
-        ):
+        is_far = self.total >= self.at_anchor + _STRIDE
+        if is_far or len(self.corners) < self.enough or gray.shape != self.previous.shape:
             corners = cv2.goodFeaturesToTrack(gray, self.wanted, 0.01, max(gray.shape) / 40)
             self.anchors = self.corners = np.array(() if corners is None else corners, np.float32).reshape(-1, 2)
             self.at_anchor, self.enough = self.total, max(30, (1 - self.losable) * len(self.corners))

@@ -10,11 +10,11 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.spatial.transform import Rotation
 
-from splatworks.capture.turntable.rig import UP, Rig, moved, project, rotated
+from splatworks.capture.turntable.rig import UP, Rig, moved, rotated
 from splatworks.capture.types import Tracks
 
 _LEAST_NOISE = 0.05  # pixels
-_CAUCHY = 2.5  # in standard deviations of the noise
+_CAUCHY = 1.5  # in standard deviations of the noise
 _OWN = 10  # what one photo's sightings depend on: a rotation, a translation and a lens
 
 
@@ -40,12 +40,12 @@ class Fit:
     xyz: np.ndarray
     tracks: Tracks
     priors: Priors
+    weights: np.ndarray | None = None  # (M,) of the sightings, as the inverse of a standard deviation
 
     def residuals(self) -> np.ndarray:
-        """(M, 2) pixels from each sighting to its point."""
-        rig, photo = self.rig, self.tracks.photo
-        local = moved(rig.poses()[photo], self.xyz[self.tracks.point])
-        return project(rig.lenses[rig.lens[photo]], local) - self.tracks.xy
+        """(M, 2) pixels from each sighting to its point, times its weight."""
+        residuals = self.rig.pixels(self.tracks.photo, self.xyz[self.tracks.point]) - self.tracks.xy
+        return residuals if self.weights is None else residuals * self.weights[:, None]
 
     def noise(self) -> float:
         """The standard deviation of a sighting along one axis, in pixels, allowing for what the points absorb."""
@@ -110,7 +110,6 @@ class _System:
         self.fit, self.noise = fit, noise
         rig, tracks, count = fit.rig, fit.tracks, len(fit.rig.stand)
         self.ends = np.cumsum([count, 3 * count, 3 * count, 5 * len(rig.center)])
-        self.per_pixel = np.array([1, rig.distance, rig.distance]) / rig.focal
         self.kind = np.concatenate([np.zeros(3 * count, int), np.tile([1, 2, 1], count)])  # of wobble, by parameter
         self.free, self.precision = self._priors()
         self.chain = _chain(rig, self.ends)[:, self.free]
@@ -154,7 +153,7 @@ class _System:
         # One angle and one camera's place fix the frame.
         angles[np.bincount(self.fit.tracks.photo).argmax()] = 0
         stands[np.argmax(np.bincount(rig.stand[seen], minlength=len(stands)) * np.abs(rig.center[:, 2])), 3:] = 0
-        wobble = (priors.wobble * self.per_pixel)[self.kind] * np.tile(np.repeat(seen, 3), 2)
+        wobble = (priors.wobble * rig.pixel)[self.kind] * np.tile(np.repeat(seen, 3), 2)
         # Heavy tails let a single knock through, however steady the other photos are.
         wobble = np.sqrt((4 * wobble**2 + np.append(rig.shake, rig.slide) ** 2) / 5) * (wobble > 0)
         lenses = priors.lens_spreads * np.isin(np.arange(len(rig.lenses)), rig.lens[seen])[:, None]
@@ -204,7 +203,8 @@ def _jacobians(fit: Fit, *, points_only: bool = False) -> tuple[np.ndarray, np.n
     poses, lenses = rig.poses()[photo], rig.lenses[rig.lens[photo]]
     local = moved(poses, fit.xyz[fit.tracks.point])
     depth = np.maximum(local[:, 2:], 1e-3 * rig.distance)
-    plane, focal, radial = local[:, :2] / depth, lenses[:, :1], lenses[:, 3:]
+    weights = np.ones((len(photo), 1)) if fit.weights is None else fit.weights[:, None]
+    plane, focal, radial = local[:, :2] / depth, weights * lenses[:, :1], lenses[:, 3:]
     square = (plane**2).sum(1, keepdims=True)
     bend = 1 + radial * square
     by_plane = bend[:, :, None] * np.eye(2) + 2 * (radial * plane)[:, :, None] * plane[:, None]
@@ -213,7 +213,11 @@ def _jacobians(fit: Fit, *, points_only: bool = False) -> tuple[np.ndarray, np.n
     own = np.empty((len(photo), 2, _OWN))
     if not points_only:
         own[:, :, :3], own[:, :, 3:6] = np.cross(local[:, None], by_local), by_local
-        own[:, :, 6], own[:, :, 7:9], own[:, :, 9] = focal * bend * plane, np.eye(2), focal * square * plane
+        own[:, :, 6], own[:, :, 7:9], own[:, :, 9] = (
+            focal * bend * plane,
+            weights[..., None] * np.eye(2),
+            focal * square * plane,
+        )
     return own, by_local @ poses[:, :3, :3]
 
 

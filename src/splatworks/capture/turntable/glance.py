@@ -50,7 +50,7 @@ def check_something_turns(source: Path, thumbnails: Sequence[np.ndarray]) -> Non
 
 
 def _compare(thumbnails: np.ndarray) -> np.ndarray:
-    """For all pairs, the shares (3, N, N) of cells that changed, that kept their detail, and of the rim that is calm."""
+    """For all pairs, the shares (3, N, N) of cells that changed, that kept their detail, and of a calm rim."""
     count, side = len(thumbnails), _SIDE // _CELL
     cells = thumbnails.reshape(count, side, _CELL, side, _CELL).transpose(1, 3, 0, 2, 4).reshape(side**2, count, -1)
     shares = np.zeros((3, count, count), np.float32)

@@ -1,4 +1,4 @@
-"""Adding to a rig: a whole ring that was fitted by itself, or a single photo."""
+"""Placing by the points that photos share: a ring's steps, a whole ring in a rig, and a single photo."""
 
 from dataclasses import replace
 
@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from splatworks.capture.start_points.triangulation import intersect
 from splatworks.capture.turntable.matches import Matches
-from splatworks.capture.turntable.points import Cloud
+from splatworks.capture.turntable.points import Cloud, world_rays
 from splatworks.capture.turntable.rig import Rig, moved, project, rigid, rotated, turn
 from splatworks.capture.turntable.stands import set_poses
 
@@ -43,11 +44,58 @@ def join_ring(rig: Rig, cloud: Cloud, ring: Rig, ring_cloud: Cloud, matches: Mat
         factor = np.vdot(level_there[fits], level_here[fits]) / np.vdot(level_there[fits], level_there[fits])
         shift = np.median(here[fits, 1] - abs(factor) * there[fits, 1])
 
-    ring, joined, own = ring.copy(), rig.copy(), ring.placed
+    # A photo that sees none of the shared points may be wrong in its ring. Unless most agree, it is placed anew.
+    sighted = np.isin(ring_cloud.point, shared[fits, 1])
+    own = np.bincount(matches.photo[ring_cloud.feature[sighted]], minlength=matches.count) >= 2
+    ring, joined, own = ring.copy(), rig.copy(), own if own.any() and fits.mean() < 0.5 else ring.placed
     ring.reframe(abs(factor), shift, float(np.angle(factor)))
     joined.stand[own], joined.lens[own] = joined.add_stand(ring.rotation[0], ring.center[0]), len(rig.lenses)
     joined.angle[own], joined.shake[own], joined.slide[own] = ring.angle[own], ring.shake[own], ring.slide[own]
     return int(fits.sum()), replace(joined, lenses=np.vstack([rig.lenses, ring.lenses[ring.lens[own][0]]]))
+
+
+def reseat_ring(rig: Rig, matches: Matches) -> None:
+    """Correct those steps of a ring that its neighbouring steps contradict.
+
+    Seen from the side, two photos hardly tell a small step of near points from a large one of far points. A third
+    photo of the same points does.
+    """
+    photos = np.flatnonzero(rig.placed)
+    photos = photos[np.argsort(rig.angle[photos], kind="stable")].tolist()
+    steps = np.diff(rig.angle[photos])
+    # The unknowns are the logarithms of the steps' corrections. Rows hold each as measured, and each ratio of two.
+    own, rays = np.eye(len(steps)), rig.rays(matches.photo, matches.xy)
+    rows, values = list(0.3 * own), [0.0] * len(steps)
+    for k in range(len(steps) - 1):
+        (small, large), trio = (k + 1, k), photos[k : k + 3]
+        if steps[k] < steps[k + 1]:
+            small, large, trio = large, small, trio[::-1]
+        if factor := _last_step(rig, matches, rays, trio):
+            rows.append(own[small] - own[large])
+            values.append(np.log(factor))
+    matrix, weights = np.array(rows), np.ones(len(rows))
+    for _ in range(10):
+        change = np.linalg.lstsq(matrix * weights[:, None], weights * values)[0]
+        weights = (1 + ((matrix @ change - values) / 0.03) ** 2) ** -0.25  # least absolute values
+    change[np.abs(change) < 0.25] = 0
+    rig.angle[photos[1:]] = rig.angle[photos[0]] + np.cumsum(steps * np.exp(change))
+
+
+def _last_step(rig: Rig, matches: Matches, rays: np.ndarray, trio: list[int]) -> float | None:
+    """By what factor the step to the third photo must change for it to see the points of the first two."""
+    first, middle, last = trio
+    back, forth = matches.between(middle, first), matches.between(middle, last)
+    _, held, varied = np.intersect1d(back[:, 0], forth[:, 0], return_indices=True)
+    step = rig.angle[last] - rig.angle[middle]
+    if len(held) < 4 or abs(step) < 1e-3:
+        return None
+    poses, both, factors = rig.poses(), back[held].ravel(), np.geomspace(1 / 8, 8, 101)
+    lines = world_rays(poses, matches.photo[both], rays[both])
+    xyz = intersect(np.arange(len(both)) // 2, *lines, np.ones(len(both)), len(held))[0]
+    tried = poses[last] @ rigid(turn(step * (factors - 1)), np.zeros(3))
+    misses = project(rig.lenses[rig.lens[last]], moved(tried[:, None], xyz)) - matches.xy[forth[varied, 1]]
+    votes = np.exp(-(misses**2).sum(2) / _CLOSE**2).sum(1)
+    return float(factors[votes.argmax()]) if votes.max() >= 3 else None
 
 
 def place_photo(rig: Rig, cloud: Cloud, matches: Matches, photo: int, models: list[int], *, slides: bool) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from splatworks.capture.picture_files import UnreadablePicture, decode
@@ -37,11 +38,21 @@ class Shot:
 class Look:
     """The N readable pictures, in the order of `matches`, and the trouble with each other one by name."""
 
-    names: list[str]
+    shots: list[Shot]
     devices: list[Device]
     stillness: Stillness
     matches: Matches
     unreadable: dict[str, str]
+
+    @property
+    def names(self) -> list[str]:
+        return [shot.name for shot in self.shots]
+
+    def gray(self, photo: int) -> np.ndarray:
+        """The working picture, (H, W) uint8."""
+        shot = self.shots[photo]
+        rgb = decode(shot.path, upright=shot.upright, size=self.devices[photo].working_size).rgb
+        return cv2.cvtColor(cv2.merge(list(rgb)), cv2.COLOR_RGB2GRAY)
 
 
 def glance_at(shots: Sequence[Shot], pool: Executor) -> dict[str, np.ndarray]:
@@ -79,4 +90,10 @@ def look(
         Features(*(values[~still][:_MOVING] for values in vars(own).values()))
         for own, still in zip(features, stillness.still, strict=True)
     ]
-    return Look(list(devices), list(devices.values()), stillness, Matches(moving, stillness.drift, pool), unreadable)
+    return Look(
+        [shot for shot in shots if shot.name in devices],
+        list(devices.values()),
+        stillness,
+        Matches(moving, stillness.drift, pool),
+        unreadable,
+    )

@@ -91,6 +91,11 @@ class Matches:
         """The pairs tried whose photos are both marked in `photos` (N,)."""
         return [(i, j) for i, j in sorted(self.found) if photos[i] and photos[j]]
 
+    def between(self, i: int, j: int) -> np.ndarray:
+        """The matches (M, 2) from photo i to photo j. None are known unless the pair has been tried."""
+        both = self.found.get((min(i, j), max(i, j)), (np.zeros((0, 2), int),))[0]
+        return both if i < j else both[:, ::-1]
+
     def stacked(self, chosen: Sequence[Pair]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The matches (M, 2) of these pairs, whether each is clear (M,), and its pair's place (M,) in `chosen`."""
         found = [(np.zeros((0, 2), int), np.zeros(0, bool)), *(self.found[pair] for pair in chosen)]

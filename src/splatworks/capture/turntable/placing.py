@@ -1,24 +1,26 @@
 """From matches to one fitted rig: rings, their joining, stray photos, and the choice of how much to let vary."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from splatworks import progress
 from splatworks.capture.poses.survey import Device
 from splatworks.capture.turntable.adjustment import Fit, Priors, adjust
-from splatworks.capture.turntable.joining import join_ring, place_photo
+from splatworks.capture.turntable.following import with_patches
+from splatworks.capture.turntable.joining import join_ring, place_photo, reseat_ring
 from splatworks.capture.turntable.matches import Matches
 from splatworks.capture.turntable.points import Cloud, triangulate
-from splatworks.capture.turntable.rig import Rig, unproject
+from splatworks.capture.turntable.rig import Rig
 from splatworks.capture.turntable.rings import Guess, Ring, find_rings
 from splatworks.capture.turntable.stands import rig_of
 
 _LEAST_POINTS = 4  # that a photo must see to keep its place
 _TOLERANCE = 2.0  # pixels
-_SLIDES = 1.5  # pixels of slide, above which the object counts as off the axis
+_SLIDES = 4.0  # pixels of slide, above which the object counts as off the axis
 _KNOWN_FOCAL = 0.1  # the spread of a focal length that the file states, or that another stand has measured
+_RICH = 400  # support per photo, from which following patches gains nothing
+_SETTLED = np.radians(1)  # a larger change leaves patches that were sought in the wrong place
 _ZOOM = 0.03  # between stands, below which they are taken to share a lens
 
 
@@ -56,10 +58,13 @@ class Placer:
         for k in np.argsort(strength, kind="stable")[::-1]:
             device = labels[k, 0]
             focal = Guess(self.guesses[device, 0], self.focal_spreads[device])
-            for ring in find_rings(self.matches, members[k], self.sizes[device], focal, self.seed):
-                fitted += [model] if (model := self._fit_ring(ring)) else []
+            size, one_stand = self.sizes[device], bool(labels[k, 1] >= 0)
+            for readings in find_rings(self.matches, members[k], size, focal, self.seed, one_stand=one_stand):
+                if not (models := [model for ring in readings if (model := self._fit_ring(ring))]):
+                    continue
+                fitted.append(model := max(models, key=self.support))
                 # A wide ring measures the lens, which helps those with less to go by.
-                if model and np.ptp(ring.angles) > 4 and self.focal_spreads[device] > _KNOWN_FOCAL:
+                if np.ptp(model.rig.angle) > 4 and self.focal_spreads[device] > _KNOWN_FOCAL:
                     self.guesses[device, 0], self.focal_spreads[device] = model.rig.focal, _KNOWN_FOCAL
         fitted.sort(key=lambda model: -len(model.cloud.point))
         if not fitted:
@@ -68,7 +73,6 @@ class Placer:
         while fitted:
             joins = [join_ring(model.rig, model.cloud, ring.rig, ring.cloud, self.matches) for ring in fitted]
             best = int(np.argmax([count for count, _ in joins]))
-            progress.log.debug("Rings agree in %s points.", [count for count, _ in joins])
             if not joins[best][0]:
                 break
             wobble = np.maximum(model.wobble, fitted.pop(best).wobble)
@@ -79,9 +83,8 @@ class Placer:
     def from_poses(self, poses: np.ndarray, lens: np.ndarray, lenses: np.ndarray) -> Model | None:
         """Start from poses (N, 4, 4) that are NaN for photos without one."""
         rig = rig_of(poses, self.background, lens, lenses)[0]
-        per_pixel = np.array([1, rig.distance, rig.distance]) / rig.focal
         parts = rig.shake[rig.placed], rig.slide[rig.placed, ::2], rig.slide[rig.placed, 1]
-        wobble = np.array([np.sqrt(np.mean(part**2)) for part in parts]) / per_pixel
+        wobble = np.array([np.sqrt(np.mean(part**2)) for part in parts]) / rig.pixel
         return self.settle(rig, np.maximum(wobble, 0.3), (3,), 100)
 
     def with_strays(self, model: Model) -> Model:
@@ -106,8 +109,8 @@ class Placer:
                 break
         return model
 
-    def finish(self, model: Model) -> tuple[Model, Fit]:
-        """Merge the stands and lenses that are one, and keep only the freedoms that the features ask for."""
+    def finish(self, model: Model, gray_of: Callable[[int], np.ndarray]) -> Model:
+        """Merge the stands and lenses that are one, and fit as finely as the pictures (H, W) uint8 allow."""
         rig = model.rig
         self._match_neighbours(rig)
         if len(rig.center) > 1:
@@ -115,22 +118,14 @@ class Placer:
             model = self.from_poses(poses, self._shared_lenses(rig), rig.lenses) or model
         model = self.settle(model.rig, model.wobble, (3, _TOLERANCE), 300) or model
         cloud = model.cloud.thinned(self.matches, 300)
-        fit = Fit(model.rig, cloud.xyz, cloud.tracks(self.matches), self._priors(model.rig, model.wobble))
-
-        for kinds in [1, 2], [0]:  # features drift a little, which a needless freedom would pass on to the poses
-            rig, wobble = fit.rig.copy(), fit.priors.wobble.copy()
-            if wobble[kinds].max() < _SLIDES:
-                wobble[kinds] = 0
-                (rig.shake if kinds == [0] else rig.slide)[:] = 0
-                plain = adjust(replace(fit, rig=rig, priors=replace(fit.priors, wobble=wobble)), 6)
-                fit = fit if _clearly_better(fit, plain, 3 * rig.placed.sum()) else plain
-        for column, spread in ([3], 0.3), ([1, 2], 0.05 * self.sizes.max()):
-            spreads = fit.priors.lens_spreads.copy()
-            spreads[:, column] = spread
-            finer = adjust(replace(fit, priors=replace(fit.priors, lens_spreads=spreads)), 8)
-            fit = finer if _clearly_better(finer, fit, len(column)) else fit
-        cloud = self._triangulate(fit.rig, _TOLERANCE)
-        return Model(fit.rig, cloud, fit.priors.wobble), replace(fit, xyz=cloud.xyz, tracks=cloud.tracks(self.matches))
+        plain = fit = Fit(model.rig, cloud.xyz, cloud.tracks(self.matches), self._priors(model.rig, model.wobble))
+        for _ in range(3 if self.support(model) < _RICH * model.rig.placed.sum() else 0):
+            start = replace(plain, rig=fit.rig, priors=fit.priors)
+            fit = adjust(with_patches(start, gray_of, self.matches.pool), 8)
+            if np.ptp(fit.rig.angle - start.rig.angle) < _SETTLED:
+                break
+        fit = _with_needed_freedoms(fit, self.sizes.max())
+        return Model(fit.rig, self._triangulate(fit.rig, _TOLERANCE), fit.priors.wobble)
 
     def settle(self, rig: Rig, wobble: np.ndarray, tolerances: Sequence[float], per_photo: int) -> Model | None:
         """Triangulate and adjust, once for each tolerance in pixels. None if too little is left."""
@@ -142,9 +137,6 @@ class Placer:
             fit = Fit(rig, cloud.xyz, cloud.tracks(self.matches), self._priors(rig, wobble))
             fit = adjust(fit, 10, least_noise=tolerance / 8 if tolerance > 3 else 0)
             rig, wobble = fit.rig, fit.priors.wobble
-            progress.log.debug("%d photos, %d points, %d sightings, noise %.2f, wobble %s, focal %s",
-                rig.placed.sum(), len(fit.xyz), len(fit.tracks.point), fit.noise(), wobble.round(2),
-                rig.lenses[np.unique(rig.lens[rig.placed]), 0].round())  # fmt: skip
         cloud = self._triangulate(rig, max(_TOLERANCE, tolerances[-1]))
         rig.stand[np.bincount(self.matches.photo[cloud.feature], minlength=len(rig.stand)) < _LEAST_POINTS] = -1
         cloud = cloud.keeping(rig.placed[self.matches.photo[cloud.feature]])
@@ -157,13 +149,17 @@ class Placer:
         rig.shake[ring.photos] = self.matches.shake(rig.lenses[rig.lens], self.sizes[self.device])[ring.photos]
         # Put the origin at the height that the camera looks at.
         rig.reframe(1.0, -np.clip(ring.rotation[2, 1] / max(ring.rotation[2, 2], 0.1), -10, 10))
-        progress.log.debug("Ring %s: tilt %.1f, focal %.0f, support %d, angles %s", (len(ring.photos), ring.photos[0]),
-            np.degrees(np.arcsin(ring.rotation[2, 1])), ring.focal, ring.support, np.degrees(np.diff(ring.angles)).round().astype(int).tolist())  # fmt: skip
         shake = np.sqrt(np.mean(rig.shake[ring.photos] ** 2)) * ring.focal
-        return self.settle(rig, np.array([max(shake, 0.3), 0.5, 0.2]), (10, 3), 60)
+        reseat_ring(rig, self.matches)
+        return self.settle(rig, np.array([max(shake, 0.3), 0.5, 0.2]), (8, 4, 2), 60)
+
+    def support(self, model: Model) -> int:
+        """How many sightings the points could do without: two fit almost any poses."""
+        cloud = self._triangulate(model.rig, _TOLERANCE)
+        return len(cloud.point) - 2 * len(cloud.xyz)
 
     def _triangulate(self, rig: Rig, tolerance: float) -> Cloud:
-        rays = unproject(rig.lenses[rig.lens[self.matches.photo]], self.matches.xy)
+        rays = rig.rays(self.matches.photo, self.matches.xy)
         return triangulate(self.matches, rig.poses(), rig.placed, rays, tolerance / rig.focal)
 
     def _priors(self, rig: Rig, wobble: np.ndarray) -> Priors:
@@ -190,10 +186,25 @@ class Placer:
         return lens
 
 
+def _with_needed_freedoms(fit: Fit, side: float) -> Fit:
+    """Free the radial term and principal point, and drop slide and shake, as the fit of pictures of that size bids."""
+    for columns, spread in ([3], 0.3), ([1, 2], 0.05 * side):
+        spreads = fit.priors.lens_spreads.copy()
+        spreads[:, columns] = spread
+        finer = adjust(replace(fit, priors=replace(fit.priors, lens_spreads=spreads)), 8)
+        fit = finer if _clearly_better(finer, fit, len(columns)) else fit
+    for kinds in [1, 2], [0]:  # features drift a little, which a needless freedom would pass on to the poses
+        rig, wobble = fit.rig.copy(), fit.priors.wobble.copy()
+        if wobble[kinds].max() < 1:
+            wobble[kinds] = 0
+            (rig.shake if kinds == [0] else rig.slide)[:] = 0
+            plain = adjust(replace(fit, rig=rig, priors=replace(fit.priors, wobble=wobble)), 6)
+            fit = fit if _clearly_better(fit, plain, 3 * rig.placed.sum()) else plain
+    return fit
+
+
 def _clearly_better(finer: Fit, plain: Fit, extra: int) -> bool:
-    """Whether `extra` more parameters gain far more than noise would give them."""
+    """Whether `extra` more parameters gain far more than noise and drifting features would give them."""
     noise = finer.noise()
     cost = finer.misfit(noise)
-    progress.log.debug("%d more parameters: %.0f against %.0f, %s %s", extra, cost, plain.misfit(noise),
-                       finer.priors.wobble.round(2), finer.rig.lenses[finer.rig.lens[finer.rig.placed][0]].round(3))  # fmt: skip
-    return bool(plain.misfit(noise) - cost > 2 * extra + 0.02 * cost)
+    return bool(plain.misfit(noise) - cost > 2 * extra + 0.015 * cost)

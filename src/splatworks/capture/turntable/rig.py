@@ -106,6 +106,11 @@ class Rig:
         """The median photo's."""
         return float(np.median(self.lenses[self.lens[self.placed], 0]))
 
+    @property
+    def pixel(self) -> np.ndarray:
+        """The shake, the level slide and the vertical slide (3,) that move the picture by a pixel."""
+        return np.array([1, self.distance, self.distance]) / self.focal
+
     def copy(self) -> "Rig":
         return deepcopy(self)
 
@@ -122,6 +127,14 @@ class Rig:
     def poses(self) -> np.ndarray:
         """`cam_from_object`, (N, 4, 4). It means nothing for photos that are not placed."""
         return self.cam_from_room() @ rigid(turn(self.angle), self.slide)
+
+    def pixels(self, photo: np.ndarray, xyz: np.ndarray) -> np.ndarray:
+        """Where (M, 2) each of the points (M, 3) is in its `photo` (M,)."""
+        return project(self.lenses[self.lens[photo]], moved(self.poses()[photo], xyz))
+
+    def rays(self, photo: np.ndarray, xy: np.ndarray) -> np.ndarray:
+        """The unit ray (M, 3) of each of the pixels (M, 2), in the frame of its `photo`'s camera."""
+        return unproject(self.lenses[self.lens[photo]], xy)
 
     def reframe(self, scale: float, shift: float = 0.0, angle: float = 0.0) -> None:
         """Follow the object's points as they become `scale * turn(angle) @ xyz + (0, shift, 0)`."""

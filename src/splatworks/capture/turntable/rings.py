@@ -7,8 +7,7 @@ A *view* is (4,): the logarithm of the focal length, the camera's tilt and roll,
 picture's middle. Pixels count from that middle, and lengths in the picture are in diagonals.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -19,10 +18,10 @@ from splatworks.capture.poses.pairs import groups
 from splatworks.capture.turntable.matches import Matches
 from splatworks.capture.turntable.rig import UP, looks_upright, wrapped
 
-Solver = Callable[[np.ndarray], np.ndarray]
-
+_NUDGE = 1e-6
 _TOLERANCE = 2.0  # pixels
 _LEAST = 7  # matches that link two photos
+_ODD_STEP = 6.0  # what it costs, in matches, for a step to differ from the usual one by its whole size
 _SAMPLE = 48  # matches to a pair
 
 
@@ -52,26 +51,31 @@ class Ring:
     angles: np.ndarray
     rotation: np.ndarray
     focal: float
-    support: int  # matches that agree
 
 
-def find_rings(matches: Matches, photos: np.ndarray, size: np.ndarray, focal: Guess, seed: int) -> list[Ring]:
-    """The rings among `photos` (N,) bool, all of `size` (2,)."""
+def find_rings(
+    matches: Matches, photos: np.ndarray, size: np.ndarray, focal: Guess, seed: int, *, one_stand: bool
+) -> list[list[Ring]]:
+    """The readings of each ring among `photos` (N,) bool, which are all of `size` (2,) and may be of `one_stand`."""
     focal = Guess(focal.value / np.hypot(*size), focal.spread)
     rng, rings, left = np.random.default_rng(seed), [], photos.copy()
-    while (found := _linked(matches, left, size, focal, rng)) is not None:
-        view, links = found
-        label = groups(matches.count, links.pairs.tolist())
-        parts = [label == k for k in np.flatnonzero(np.bincount(label) >= 3)]
-        if not parts:
+
+    def largest(view: np.ndarray, links: _Links) -> np.ndarray:
+        """The photos (N,) of the largest linked group. Between stands, a pair may fit in part by chance."""
+        share = links.inliers(view) / links.weight.sum(1)
+        label = groups(matches.count, links.pairs[one_stand | (share > 0.75 * np.percentile(share, 75))].tolist())
+        return label == np.bincount(label).argmax()
+
+    while found := _linked(matches, left, size, focal, rng):
+        members = largest(*found)
+        # The first view may have been a compromise between stands.
+        if not members[found[1].pairs].all() and (own := _linked(matches, members, size, focal, rng)):
+            found, members = own, largest(*own)
+        if members.sum() < 3:
             break
-        largest = max(parts, key=np.count_nonzero)
-        if len(parts) > 1 and (own := _linked(matches, largest, size, focal, rng)) is not None:
-            view, links = own  # the first view may have been a compromise between stands
-            label = groups(matches.count, links.pairs.tolist())
-            largest = label == np.bincount(label).argmax()
-        rings.append(_close(view, links.only(largest[links.pairs[:, 0]]), focal))
-        left &= ~largest
+        view, links = found
+        rings.append(_close(view, links.only(members[links.pairs].all(1))))
+        left &= ~members
     return rings
 
 
@@ -93,9 +97,9 @@ class _Links:
     angles: np.ndarray
     pixel: float
 
-    def only(self, kept: np.ndarray, angles: np.ndarray | None = None) -> "_Links":
-        angles = self.angles[kept] if angles is None else angles
-        return _Links(self.pairs[kept], self.xy[:, kept], self.weight[kept], self.strength[kept], angles, self.pixel)
+    def only(self, kept: np.ndarray) -> "_Links":
+        parts = self.pairs[kept], self.xy[:, kept], self.weight[kept], self.strength[kept], self.angles[kept]
+        return _Links(*parts, self.pixel)
 
     def errors(self, view: np.ndarray, angles: np.ndarray) -> np.ndarray:
         """Sampson's distances (..., K, _SAMPLE) in pixels, for angles (..., K)."""
@@ -111,10 +115,12 @@ class _Links:
         rotation = _rotation(view)
         return np.moveaxis(self.xy @ rotation[:2] + np.exp(view[0]) * rotation[2], -1, 1)
 
-    def costs(self, view: np.ndarray, angles: np.ndarray, scale: float) -> np.ndarray:
-        """(..., K). Bounded, so that false pairs have no say."""
+    def costs(
+        self, view: np.ndarray, angles: np.ndarray, scale: float, possible: np.ndarray | bool = True
+    ) -> np.ndarray:
+        """(..., K). A match costs at most 1, as it does if it is not `possible`, so false pairs have no say."""
         squares = self.errors(view, angles) ** 2
-        return (self.weight * squares / (squares + scale**2)).sum(-1)
+        return (self.weight * np.where(possible, squares / (squares + scale**2), 1)).sum(-1)
 
     def vote(self, view: np.ndarray, voters: int, scale: float) -> tuple[np.ndarray, float]:
         """The best of the angles (K,) that each pair's first matches give, and the cost of those."""
@@ -122,6 +128,37 @@ class _Links:
         proposed = wrapped(2 * np.arctan2(ay * bz - by * az, ay * bx + by * ax)).T
         costs = self.costs(view, proposed, scale) + 1e3 * (np.abs(proposed) > 1.6)
         return proposed[costs.argmin(0), np.arange(len(self.pairs))], np.minimum(costs.min(0), self.weight.sum(1)).sum()
+
+    def best_angles(self, view: np.ndarray) -> np.ndarray:
+        """(K,). From the side the epipolar lines say little, so it also counts what is plausible."""
+        (ax, _, az), (bx, _, bz) = self.rays(view)
+        reach = 2 * np.percentile(np.abs(ax / np.hypot(ax, az))[self.weight > 0], 90)
+
+        def costs(angles: np.ndarray) -> np.ndarray:
+            # Too small an angle puts the points far from the axis.
+            cos, sin = np.cos(angles)[..., None], np.sin(angles)[..., None]
+            x, z = cos * bx + sin * bz, cos * bz - sin * bx
+            length = (-sin * z - (1 - cos) * x) / (ax * z - az * x + 1e-12)
+            is_near = np.hypot(length * ax, length * az - 1) < reach
+            return self.costs(view, angles, 1.0, is_near)
+
+        voted = self.vote(view, 12, _TOLERANCE)[0]
+        grid = np.radians(np.geomspace(0.3, 75, 50))
+        tried = np.vstack([voted, np.outer(np.append(grid, -grid), np.ones(len(voted)))])
+        table, pairs = np.array([costs(angles) for angles in tried]), np.arange(len(voted))
+        angles = tried[table.argmin(0), pairs]
+        # Steps are uneven, but alike.
+        apart = np.diff(self.pairs)[:, 0]
+        if (usual := replace(self, angles=angles).usual_step()) is not None:
+            oddness = np.minimum((tried / (usual * apart) - 1) ** 2, 0.5)
+            angles = tried[(table + _ODD_STEP * oddness * (apart <= 2)).argmin(0), pairs]
+        near = angles * np.linspace(0.93, 1.07, 15)[:, None]
+        return near[costs(near).argmin(0), pairs]
+
+    def usual_step(self) -> float | None:
+        """The median angle between neighbours by name, if those mostly turn one way."""
+        steps = self.angles[np.diff(self.pairs)[:, 0] == 1]
+        return float(np.median(steps)) if len(steps) >= 4 and abs(np.sign(steps).mean()) > 0.6 else None
 
     def inliers(self, view: np.ndarray) -> np.ndarray:
         """(K,)."""
@@ -131,6 +168,16 @@ class _Links:
 def _rotation(view: np.ndarray) -> np.ndarray:
     log_focal, tilt, roll, offset = view
     return Rotation.from_euler("xyz", [tilt, np.arctan(offset / np.exp(log_focal)), roll]).as_matrix()
+
+
+def _canonical(view: np.ndarray) -> np.ndarray:
+    """Of the four views with the same epipolar lines, the one that faces the axis and has the right way up."""
+    log_focal, tilt, roll, offset = view
+    if np.cos(tilt) < 0:
+        tilt, roll, offset = np.pi - tilt, roll + np.pi, -offset
+    if not looks_upright(_rotation(np.array([log_focal, tilt, roll, offset])) @ UP):
+        tilt, roll, offset = -tilt, roll + np.pi, -offset
+    return np.array([log_focal, wrapped(tilt), roll, offset])
 
 
 def _linked(
@@ -151,11 +198,9 @@ def _linked(
     links = _Links(np.array(pairs), xy, weight, strength, np.zeros(len(pairs)), 1 / diagonal)
     firm = np.flatnonzero(strength >= min(30, np.percentile(strength, 70)))
     view = _search(links.only(firm[:: len(firm) // 32 + 1]), focal)
-    for _ in range(2):
-        links = links.only(np.arange(len(pairs)), links.vote(view, 12, _TOLERANCE)[0])
-        view, angles = _refine(view, links, sparse.eye_array(len(pairs)).tocsr(), links.angles, focal, 4)
-    links = links.only(np.arange(len(pairs)), angles)
-    explained = links.inliers(view) >= np.maximum(_LEAST, 0.45 * weight.sum(1))
+    view = _canonical(_refine(view, links, links.vote(view, 12, _TOLERANCE)[0], focal, 5)[0])
+    links = replace(links, angles=links.best_angles(view))
+    explained = links.inliers(view) >= np.maximum(_LEAST, 0.33 * weight.sum(1))
     return (view, links.only(explained)) if explained.sum() >= 2 else None
 
 
@@ -182,97 +227,89 @@ def _search(links: _Links, focal: Guess) -> np.ndarray:
             for shift in (-0.04, 0, 0.04)
         ]
         starts.append(min((links.vote(view, 4, 3.0)[1], k, view) for k, view in enumerate(grid))[2])
-    identity, results = sparse.eye_array(len(links.pairs)).tocsr(), []
+    results = []
     for view in starts:
         for scale in 3.0, 1.0:
-            view, angles = _refine(view, links, identity, links.vote(view, 8, scale)[0], focal, 5, scale)
+            view, angles = _refine(view, links, links.vote(view, 8, scale)[0], focal, 5, scale)
         # A long lens hardly tells the view from its mirror image in depth, and cameras seldom look up.
-        results.append((links.costs(view, angles, 1.0).sum() * (1.02 if view[1] < 0 else 1) + focal.cost(view), view))
+        results.append(
+            (links.costs(view, angles, 1.0).sum() * (1.02 if _canonical(view)[1] < 0 else 1) + focal.cost(view), view)
+        )
     return min(results, key=lambda result: result[0])[1]
 
 
 def _refine(
-    view: np.ndarray, links: _Links, to_pairs: sparse.csr_array, angles: np.ndarray, focal: Guess, steps: int,
-    scale: float = 1.0,
-) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """Improve the view and `angles` (A,), from which `to_pairs` (K, A) gives the pairs' angles."""
+    view: np.ndarray, links: _Links, angles: np.ndarray, focal: Guess, steps: int, scale: float = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Improve the view and the pairs' angles (K,) by Levenberg-Marquardt, with errors bounded at `scale` pixels."""
 
     def cost(view: np.ndarray, angles: np.ndarray) -> float:
-        return links.costs(view, to_pairs @ angles, scale).sum() + focal.cost(view)
+        return links.costs(view, angles, scale).sum() + focal.cost(view)
 
-    def linearised(view: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Solver]:
-        """The errors, their weights, their weighted slopes by angle, and a solver for the angles' normal equations."""
-        errors, nudged = links.errors(view, to_pairs @ angles + np.array([[0], [nudge]]))
+    def linearised(view: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The errors, their weights, their weighted slopes by angle, and each pair's pseudo-inverse of those."""
+        errors, nudged = links.errors(view, angles + np.array([[0], [_NUDGE]]))
         root = links.weight * scale / (errors**2 + scale**2)
-        by_angle = (nudged - errors) * root / nudge
-        firmness = (by_angle**2).sum(1) + 1e-3
-        if to_pairs.shape[0] == to_pairs.nnz:
-            return errors, root, by_angle, lambda pull: (pull.T / (to_pairs.T**2 @ firmness)).T
-        normal = to_pairs.T @ sparse.diags_array(firmness) @ to_pairs + 1e-6 * sparse.eye_array(len(angles))
-        return errors, root, by_angle, sparse.linalg.splu(normal.tocsc()).solve
+        slope = (nudged - errors) * root / _NUDGE
+        return errors, root, slope, slope / ((slope**2).sum(1, keepdims=True) + 1e-3)
 
-    def angle_step(view: np.ndarray, angles: np.ndarray) -> np.ndarray:
-        errors, root, by_angle, solve = linearised(view, angles)
-        return solve(to_pairs.T @ (by_angle * errors * root).sum(1)).clip(-0.2, 0.2)
-
-    damping, before, nudge = 1e-6, cost(view, angles), 1e-6
+    damping, before = 1e-6, cost(view, angles)
     for _ in range(steps):
-        between = to_pairs @ angles
-        errors, root, by_angle, solve = linearised(view, angles)
-        by_view = np.stack([links.errors(view + d, between) - errors for d in nudge * np.eye(4)], -1) / nudge
-        by_view, errors = by_view * root[..., None], errors * root
-        mixed = to_pairs.T @ np.einsum("km,kmv->kv", by_angle, by_view)
-        among_views = np.einsum("kmu,kmv->uv", by_view, by_view) + np.diag([focal.precision, 1e-3, 1e-3, 1e-3])
-        pull = np.einsum("km,kmv->v", errors, by_view) + np.array([focal.precision * focal.offset(view), 0, 0, 0])
-        solved = solve(np.column_stack([mixed, to_pairs.T @ (by_angle * errors).sum(1)]))
-        reduced = among_views - mixed.T @ solved[:, :4]
+        errors, root, slope, inverse = linearised(view, angles)
+        by_view = np.stack([links.errors(view + d, angles) - errors for d in _NUDGE * np.eye(4)]) * root / _NUDGE
+        follow = (by_view * inverse).sum(2)  # how the angles make up for a change of view
+        left = (by_view - follow[..., None] * slope).reshape(4, -1)
+        normal = left @ left.T + np.diag([focal.precision, 1e-3, 1e-3, 1e-3])
+        pull = left @ (errors * root).ravel() + (focal.precision * focal.offset(view), 0, 0, 0)
         for _ in range(5):
-            step = -np.linalg.solve(reduced + damping * np.diag(among_views.diagonal()), pull - mixed.T @ solved[:, 4])
+            step = -np.linalg.solve(normal + damping * np.diag(normal.diagonal()), pull)
             step /= max(1, 2 * np.abs(step).max())
-            trial = view + step, angles - (solved[:, 4] + solved[:, :4] @ step).clip(-0.2, 0.2)
+            trial = angles - (step @ follow).clip(-0.2, 0.2)
             for _ in range(2):  # tilt trades against angle along a curved valley, which a straight step leaves
-                trial = trial[0], trial[1] - angle_step(*trial)
-            if (after := cost(*trial)) < before:
-                (view, angles), before, damping = trial, after, damping / 10
+                errors, root, _, inverse = linearised(view + step, trial)
+                trial = trial - (errors * root * inverse).sum(1).clip(-0.2, 0.2)
+            if (after := cost(view + step, trial)) < before:
+                view, angles, before, damping = view + step, trial, after, damping / 10
                 break
-            damping *= 30
+            damping = max(30 * damping, 1e-3)
         else:
             break
     return view, angles
 
 
-def _close(view: np.ndarray, links: _Links, focal: Guess) -> Ring:
-    """One angle for each photo. If the pairs go all the way round, they are made to add up to a whole turn."""
+def _close(view: np.ndarray, links: _Links) -> list[Ring]:
+    """One angle for each photo. If the pairs seem to go round, a second reading makes them add up to a whole turn.
+
+    A symmetric object also comes back to itself, and only tracks can tell the two apart.
+    """
     photos, ends = np.unique(links.pairs, return_inverse=True)
     (first, second), count, inliers = ends.reshape(-1, 2).T, len(photos), links.inliers(view)
-    # Symmetry and reflections make false pairs, but weaker ones, between photos that are far apart by name.
-    doubt = np.where(second - first <= 2, 1, 2) * links.weight.sum(1) / (inliers * (links.strength + 1))
-    tree = csgraph.minimum_spanning_tree(sparse.coo_array((doubt, (first, second)), (count, count)))
+    doubt = links.weight.sum(1) / (inliers * (links.strength + 1))
+    ends, steps = (first, second), links.angles
+    if (usual := links.usual_step()) is not None:
+        # Symmetry and reflections make false pairs. With photos in order, even a guessed step is to be preferred.
+        expected = usual * np.diff(links.pairs)[:, 0]
+        is_odd = np.abs(wrapped(expected - steps)) > np.minimum(0.3 * np.abs(expected), 1) + abs(usual)
+        doubt *= np.where(is_odd, 1e6, np.where(second - first <= 2, 1, 10))
+        gaps = np.setdiff1d(np.flatnonzero(np.diff(photos) == 1), first[second - first == 1])
+        ends = np.append(first, gaps), np.append(second, gaps + 1)
+        doubt, steps = np.append(doubt, np.full(len(gaps), 100.0)), np.append(steps, np.full(len(gaps), usual))
+    tree = csgraph.minimum_spanning_tree(sparse.coo_array((doubt, ends), (count, count)))
     order, parents = csgraph.breadth_first_order(tree, 0, directed=False)
-    between = sparse.coo_array((links.angles, (first, second)), (count, count)).tocsr()
+    between = sparse.coo_array((steps, ends), (count, count)).tocsr()
     between, angles = between - between.T, np.zeros(count)
     for k in order[1:]:
         angles[k] = angles[parents[k]] + between[parents[k], k]
 
-    def refined(view: np.ndarray, angles: np.ndarray, agree: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, signs = np.tile(np.arange(agree.sum()), 2), np.repeat([-1.0, 1.0], agree.sum())
-        to_pairs = sparse.csr_array((signs, (rows, np.append(first[agree], second[agree]))), (agree.sum(), count))
-        rest = angles[1:]
-        for scale in 3.0, 1.0:
-            view, rest = _refine(view, links.only(agree), to_pairs[:, 1:], rest, focal, 6, scale)
-        return view, np.append(0, rest)
+    def ring(view: np.ndarray, angles: np.ndarray) -> Ring:
+        return Ring(photos, angles, _rotation(view), float(np.exp(view[0]) / links.pixel))
 
-    agree = np.abs(angles[second] - angles[first] - links.angles) < 0.3
-    view, angles = refined(view, angles, agree)
-    around = np.abs(angles[second] - angles[first] - links.vote(view, 12, _TOLERANCE)[0])
-    closing = np.abs(np.log(np.maximum(around, 1e-9) / (2 * np.pi))) < 0.4
-    if closing.sum() >= 2 or (closing.any() and inliers[closing].max() >= 20):
-        stretch = 2 * np.pi / around[closing][links.strength[closing].argmax()]
-        agree |= np.abs(wrapped(around * stretch)) < 0.15
+    around = np.abs(angles[second] - angles[first] - links.angles)
+    gap = np.abs(np.log(np.maximum(around, 1e-9) / (2 * np.pi)))
+    readings = [ring(view, angles)] if gap.min() > 0.12 else []
+    if gap.min() < 0.9:
+        stretch = 2 * np.pi / around[np.argmax(links.strength * (gap < gap.min() + 0.1))]
         # What pairs fix best is the angle times the sine of the tilt, and the angle over the focal length.
         view = np.array([view[0] + np.log(stretch), np.arcsin(np.clip(np.sin(view[1]) / stretch, -1, 1)), *view[2:]])
-        view, angles = refined(view, angles * stretch, agree)
-    rotation = _rotation(view)
-    if not looks_upright(rotation @ UP):
-        rotation, angles = rotation * (-1, -1, 1), -angles
-    return Ring(photos, angles, rotation, float(np.exp(view[0]) / links.pixel), int(inliers[agree].sum()))
+        readings.append(ring(view, angles * stretch))
+    return readings

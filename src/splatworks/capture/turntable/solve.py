@@ -41,21 +41,21 @@ def solve(source: str, shots: list[tuple[str, str, str | None]], board: str | No
             )
         check_something_turns(origin, list(thumbnails.values()))
         seen = look(origin, files, thumbnails, work, pool, finder)
-        model, error = _place(origin, seen, work, seed)
+        model = _place(origin, seen, work, seed)
     gauge = finder.gauge(seen.matches.features, model.cloud) if finder else None
     if finder and not gauge:
         trouble = f"The board in {source} gives no scale: it does not turn with the object, or too little of it shows."
         if board:
             raise SplatworksError(f"{trouble} Lay it flat on the platter, or leave the option out.")
         progress.log.warning(trouble)
-    turntable = replace(_framed(seen, model, gauge), error=error)
-    progress.log.info("Placed %d of %d pictures from %d stands, with %d points and a mean error of %.2f pixels.",
-                      model.rig.placed.sum(), len(shots), len(set(model.rig.stand) - {-1}), len(model.cloud.xyz), error)  # fmt: skip
+    turntable = _framed(seen, model, gauge)
+    progress.log.info("Placed %d of %d pictures, with %d points and a mean error of %.2f pixels.",
+                      model.rig.placed.sum(), len(shots), len(model.cloud.xyz), turntable.error)  # fmt: skip
     save_turntable(Path(result), turntable)
 
 
-def _place(source: Path, seen: Look, work: Path, seed: int) -> tuple[Model, float]:
-    """The fitted model, and its mean error in the photos' own pixels."""
+def _place(source: Path, seen: Look, work: Path, seed: int) -> Model:
+    """Fit the axis first, and free poses only where that fails."""
     matches, background = seen.matches, seen.stillness.background
     progress.log.debug(
         "Backgrounds %s, still %s, moving %s",
@@ -68,21 +68,20 @@ def _place(source: Path, seen: Look, work: Path, seed: int) -> tuple[Model, floa
     with progress.task("Fitting the axis", 3) as update:
         model = placer.from_rings()
         update(1)
-        if model and _count(model) > matches.count / 2:
+        if model and _count(model) > matches.count / 2 and model.on_axis:
             model = placer.with_strays(model)
-        if _count(model) < _ENOUGH * matches.count:
+        if not model or _count(model) < _ENOUGH * matches.count or not model.on_axis:
             from splatworks.capture.turntable.free_poses import free_poses
 
             found = free_poses(matches, seen.devices, work, seed)
             other = found and placer.from_poses(*found)
-            model = max(model, other and placer.with_strays(other), key=_count)
+            model = max(model, other and placer.with_strays(other), key=lambda own: placer.support(own) if own else -1)
         update(2)
         if model is None or _count(model) < _LEAST_SHARE * matches.count:
             raise _too_few_placed(source, seen, _count(model))
-        model, fit = placer.finish(model)
+        model = placer.finish(model, seen.gray)
     check_stands(source, model.rig, background, model.cloud.xyz)
-    scales = np.array([device.scale for device in seen.devices])[fit.tracks.photo]
-    return model, float(np.mean(np.linalg.norm(fit.residuals(), axis=1) / scales))
+    return model
 
 
 def _count(model: Model | None) -> int:
@@ -97,8 +96,8 @@ def _too_few_placed(source: Path, seen: Look, placed: int) -> SplatworksError:
     return SplatworksError(
         f"Only {placed} of the {matches.count} pictures of {source} could be placed: too few features of the object "
         "can be followed from one to the next. Turn it by 10 to 15 degrees at a time, fill more of the picture with "
-        "it, or put it on the sheet that `splatworks board` prints. If it is the camera that moves, use "
-        "`splatworks reconstruct`."
+        "it, or put it on the sheet that `splatworks board` prints. If it also travels, supply its poses. "
+        "If it is the camera that moves, use `splatworks reconstruct`."
     )
 
 
@@ -124,10 +123,15 @@ def _framed(seen: Look, model: Model, gauge: Gauge | None) -> Turntable:
         else "shares too few features of the object with the other pictures"
         for i in np.flatnonzero(~rig.placed)
     }
-    capture = Capture(
-        "photos", photos, points_of(replace(cloud, xyz=xyz), seen, rig.placed), dict(sorted(left_out.items()))
-    )
-    platter = None if gauge is None or gauge.height is None else scale * (gauge.height + middle)
-    return Turntable(
-        capture, "board" if gauge else "pictures", *by_stand(rig, seen), UP, model.on_axis, platter, bool(gauge)
-    )
+    points = points_of(replace(cloud, xyz=xyz), seen, rig.placed)
+    capture = Capture("photos", photos, points, dict(sorted(left_out.items())))
+    platter = None if gauge is None or gauge.height is None else float(scale * (gauge.height + middle))
+    return Turntable(capture, "board" if gauge else "pictures", *by_stand(rig, seen), UP, model.on_axis, platter,
+                     metric=bool(gauge), error=_mean_error(seen, model))  # fmt: skip
+
+
+def _mean_error(seen: Look, model: Model) -> float:
+    """In the photos' own pixels."""
+    tracks, scales = model.cloud.tracks(seen.matches), np.array([device.scale for device in seen.devices])
+    errors = model.rig.pixels(tracks.photo, model.cloud.xyz[tracks.point]) - tracks.xy
+    return float(np.mean(np.linalg.norm(errors, axis=1) / scales[tracks.photo]))
