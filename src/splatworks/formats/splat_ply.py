@@ -17,6 +17,7 @@ _DC = ["f_dc_0", "f_dc_1", "f_dc_2"]
 _SCALES = ["scale_0", "scale_1", "scale_2"]
 _WXYZ = ["rot_0", "rot_1", "rot_2", "rot_3"]
 _ORIGIN_KEY = "Splatworks origin"
+_FILTER_KEY = "Splatworks filter"  # for surfels, which take up the mode
 _MODE_KEY = "SplatRenderMode"
 _OPAQUE_LOGIT = 20.0  # its sigmoid is 1 in float32
 _LOG_THICKNESS = -5.0  # against a surfel's shorter side
@@ -47,14 +48,13 @@ def read_ply(path: Path | str) -> Splats:
     origin = _origin(path, tags.get(_ORIGIN_KEY.lower(), "0 0 0")) + shift
     surfels = mode == "2dgs" or _SCALES[2] not in names
     log_scales = _flattened(columns(_SCALES[:2])) if surfels else columns(_SCALES)
-    splats = Splats(torch.from_numpy(means), columns(_WXYZ), log_scales, logits, sh, origin, mode == "mip", surfels)
+    antialiased = "mip" in (mode, tags.get(_FILTER_KEY.lower()))
+    splats = Splats(torch.from_numpy(means), columns(_WXYZ), log_scales, logits, sh, origin, antialiased, surfels)
     return _valid(splats, path)
 
 
 def write_ply(path: Path | str, splats: Splats) -> None:
     """Write a scene atomically. Invalid splats are left out, with a warning that counts them."""
-    if splats.surfels and splats.antialiased:
-        raise SplatworksError(f"{path} can be marked as surfels or as anti-aliased, not both. Unset `antialiased`.")
     splats = splats.mapped(lambda tensor: tensor.detach().to("cpu", torch.float32))
     splats = _valid(replace(splats, log_scales=_flattened(splats.log_scales)) if splats.surfels else splats, path)
     rest = [f"f_rest_{i}" for i in range(3 * (splats.sh.shape[1] - 1))]
@@ -66,7 +66,9 @@ def write_ply(path: Path | str, splats: Splats) -> None:
         by_channel = [colour[:, 1:, channel] for channel in range(3)]
         parts = [xyz, np.zeros_like(xyz), colour[:, 0], *by_channel, opacity[:, None], scale, rotation]
         np.concatenate(parts, axis=1, out=table[start : start + _BLOCK])
-    comments = [f"{_MODE_KEY}: mip"] * splats.antialiased + [f"{_MODE_KEY}: 2dgs"] * splats.surfels
+    comments = [f"{_MODE_KEY}: 2dgs"] if splats.surfels else []
+    if splats.antialiased:
+        comments.append(f"{_FILTER_KEY if splats.surfels else _MODE_KEY}: mip")
     if splats.origin.any():
         comments.append(f"{_ORIGIN_KEY}: " + " ".join(repr(float(value)) for value in splats.origin))
     write_vertices(path, table.view([(name, np.float32) for name in names])[:, 0], comments)

@@ -13,7 +13,7 @@ from splatworks.meshing.cubes import march
 from splatworks.meshing.views import look_up
 from splatworks.meshing.volume import BLOCK, Volume
 
-_SKIRT_HEIGHT, _SKIRT_REACH = 2.5, 4.0  # voxels: anything this low and this far from something taller is platter
+_SKIRT_HEIGHT, _SKIRT_REACH = 2.5, 1.5  # voxels: anything this low and this far from something taller is platter
 _FLAT = 0.03  # pieces that end below this share of the tallest one's height are platter too
 
 
@@ -22,6 +22,7 @@ def extract_surface(
     *,
     up: np.ndarray | None = None,
     height: float | None = None,
+    skirt: float = 0.0,
     close_base: bool = False,
     min_piece: float = 0.03,
     max_hole: float = 0.05,
@@ -32,6 +33,7 @@ def extract_surface(
         volume: from `fuse`.
         up: (3,) the normal of the plane that the object stands on.
         height: everything at or below this height along the unit `up` goes. None cuts nothing.
+        skirt: what lies flatter than this on the plane goes too, except beneath something taller.
         close_base: make a watertight solid, with a flat base on the plane if there is one.
         min_piece: pieces with less than this share of the largest one's seen area go.
         max_hole: regions that no view shows stay closed up to this share of the whole area. 1 keeps them all.
@@ -43,7 +45,7 @@ def extract_surface(
             raise SplatworksError(f"A height of {height} gives no plane to cut at. Give a finite height and `up`.")
         up = unit_up(up)
         level = float(height - up @ volume.origin) / volume.voxel
-        mesh = march(_standing(volume, up, level, 0 if close_base else 2))
+        mesh = march(_standing(volume, up, level, 0 if close_base else 2, max(skirt / volume.voxel, _SKIRT_HEIGHT)))
         if not close_base:
             mesh = above(mesh, mesh.vertices @ up - level)
         heights = mesh.vertices @ up - level
@@ -87,19 +89,19 @@ def _within_hull(volume: Volume) -> Volume:
     return volume.within(distance)
 
 
-def _standing(volume: Volume, up: np.ndarray, level: float, depth: float) -> Volume:
-    """The solid down to `depth` voxels below the plane at the grid height `level`, without a thin skirt on it."""
+def _standing(volume: Volume, up: np.ndarray, level: float, depth: float, thin: float) -> Volume:
+    """The solid down to `depth` voxels below the plane at the grid height `level`, without a `thin` skirt."""
     across = np.linalg.svd(up[None])[2][1:]
     radius = int(np.linalg.norm(volume.shape) / 2) + 1
     start = across @ volume.shape / 2 - radius
     plan = np.indices((2 * radius,) * 2).T + start
-    taller = volume.at(plan @ across + (level + _SKIRT_HEIGHT) * up) < 0
+    taller = volume.at(plan @ across + (level + thin) * up) < 0
     away = cv2.distanceTransform((~taller).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
 
     def distance(positions: np.ndarray) -> np.ndarray:
         below = level - positions @ up
         x, y = (across @ positions.T - start[:, None]).astype(np.float32)
-        skirt = np.minimum(below + _SKIRT_HEIGHT, look_up(away, x, y, linear=True) - _SKIRT_REACH)
+        skirt = np.minimum(below + thin, look_up(away, x, y, linear=True) - _SKIRT_REACH)
         return np.maximum(below - depth, skirt)
 
     return volume.within(distance)

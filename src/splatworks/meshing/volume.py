@@ -46,6 +46,10 @@ class Volume:
         block, within = np.divmod(np.rint(positions).astype(int).clip(0, self.shape - 1), BLOCK)
         return self.distances[self.rows[*np.moveaxis(block, -1, 0)], within @ (BLOCK**2, BLOCK, 1)]
 
+    def grown(self, pixels: float) -> "Volume":
+        """The solid with its surface moved outwards by this many of the views' pixels, and at most a voxel."""
+        return replace(self, distances=self.distances - np.float32(min(pixels * self.views.footprint / self.voxel, 1)))
+
     def within(self, distance: Callable[[np.ndarray], np.ndarray]) -> "Volume":
         """The part inside another solid, whose signed `distance` takes grid positions (N, 3) to voxels (N,)."""
         blocks = np.argwhere(self.rows != OUTSIDE)

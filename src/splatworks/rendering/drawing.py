@@ -8,16 +8,18 @@ from splatworks.geometry.camera import Camera
 from splatworks.kernels.backend import Backend, Viewport
 
 FILTER_VARIANCE = 0.3  # square pixels, as in the original 3DGS and the viewers that follow it
+# About a pixel's own width. Surfels pile up edge-on at an outline, so a wider filter would make the surface shrink.
+SURFEL_SPREAD = 0.01, 0.06
 MIN_TRANSMITTANCE = 1e-4  # a pixel takes no more splats once it lets less light through
 NEAR_SHARE = 0.01  # of the typical distance
 SURE_LOGIT = 20.0  # of a surfel that is known to be the object's
 MAX_SIDE = 32768  # pixels
 
 
-def spread_for(antialiased: bool, downscale: float = 1.0) -> tuple[float, float]:
+def spread_for(antialiased: bool, downscale: float = 1.0, surfels: bool = False) -> tuple[float, float]:
     """(dilation, blur) in square pixels, so that a picture `downscale` times smaller looks like the shrunk full one."""
     if antialiased:
-        return 0.0, FILTER_VARIANCE
+        return SURFEL_SPREAD if surfels else (0.0, FILTER_VARIANCE)
     # Shrinking averages over a pixel, a box of variance 1/12, which keeps each splat's total weight.
     return FILTER_VARIANCE / downscale**2, (1 - 1 / downscale**2) / 8
 

@@ -68,7 +68,7 @@ def _passes(extra: Tensor, viewport: Viewport) -> list[Tensor]:
 
 
 class _Rasterize(torch.autograd.Function):
-    """Gives planes (C, H, W): colour, depth and transmittance, or those of surfels; and separately the extra channels."""
+    """Gives planes (C, H, W): colour, depth and transmittance, or those of surfels; and the extra channels."""
 
     @staticmethod
     def forward(
@@ -165,7 +165,7 @@ def rasterize(
     if len(found := {tensor.device for tensor in (extra, *splats.tensors)}) > 1:
         raise ValueError(f"the splats and extra must be on one device; got {', '.join(sorted(map(str, found)))}")
 
-    spread = spread_for(splats.antialiased if antialiased is None else antialiased)
+    spread = spread_for(splats.antialiased if antialiased is None else antialiased, surfels=splats.surfels)
     backend = devices.backend_for(splats.means.device)
     room = camera if cam_from_room is None else replace(camera, cam_from_world=cam_from_room)
     surfels = SurfelView(0.0, room.recentred(splats.origin).cam_from_world) if splats.surfels else None

@@ -41,12 +41,12 @@ class Scene(ABC):
 
     def blend(self, camera: Camera, channels: int = 3, downscale: float = 1.0) -> tuple[Projection, Blended]:
         """Valid until the next drawing. With `downscale`, the camera stands for one that many times larger."""
-        camera, spread = camera.recentred(self.origin), spread_for(self.antialiased, downscale)
-        projection = self.project(self._viewport(camera, near_plane(self.means, camera), spread))
+        camera = camera.recentred(self.origin)
+        projection = self.project(self._viewport(camera, near_plane(self.means, camera), downscale))
         return projection, self.backend.blend(projection, channels, MIN_TRANSMITTANCE, self._buffers)
 
-    def _viewport(self, camera: Camera, near: float, spread: tuple[float, float]) -> Viewport:
-        return viewport_of(self.backend, camera, near, spread)
+    def _viewport(self, camera: Camera, near: float, downscale: float) -> Viewport:
+        return viewport_of(self.backend, camera, near, spread_for(self.antialiased, downscale))
 
     def planes(self, camera: Camera, channels: int = 3, downscale: float = 1.0) -> Tensor:
         """(channels + 1, H, W): red, green, blue, perhaps depth, and then transmittance."""
@@ -83,7 +83,8 @@ class SurfelScene(SplatScene):
     def _prepare(self) -> None:
         self.backend.prepare_surfels(training=False)
 
-    def _viewport(self, camera: Camera, near: float, spread: tuple[float, float]) -> Viewport:
+    def _viewport(self, camera: Camera, near: float, downscale: float) -> Viewport:
+        spread = spread_for(self.antialiased, downscale, surfels=True)
         return viewport_of(self.backend, camera, near, spread, SurfelView(near / NEAR_SHARE, camera.cam_from_world))
 
     def planes(self, camera: Camera, channels: int = 3, downscale: float = 1.0) -> Tensor:

@@ -121,7 +121,7 @@ class Trainer:
         photo, level = self._photos[view.photo.name], self._level(self.step, view)
         target, downscale = self.pictures.target(view, level), recipe.downscale * level
         camera = self._posed(index).downscaled(downscale)
-        viewport = self._viewport(index, camera, spread_for(recipe.antialiased, downscale))
+        viewport = self._viewport(index, camera, downscale)
         image = self.model.draw(viewport, self.step)
         self._digest()  # drawing has waited for the device, so the last step's numbers cost no second wait
 
@@ -136,8 +136,8 @@ class Trainer:
         self.history[self.step, 1] = len(self.model)
         self.step += 1
 
-    def _viewport(self, index: int, camera: Camera, spread: tuple[float, float]) -> Viewport:
-        return viewport_of(self.backend, camera, self._near[index], spread)
+    def _viewport(self, index: int, camera: Camera, downscale: float) -> Viewport:
+        return viewport_of(self.backend, camera, self._near[index], spread_for(self.recipe.antialiased, downscale))
 
     def _digest(self) -> None:
         """Record the last step's loss, and correct its photo."""

@@ -19,8 +19,8 @@ class ScanDesign:
     """
 
     background: bool = True
-    normal: float = 0.03
-    distortion: float = 0.003
+    normal: float = 0.1
+    distortion: float = 0.01
     zero_one_2d: float = 0.01
     probability_rate: float = 0.02
     consistency: float = 0.5

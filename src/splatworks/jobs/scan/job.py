@@ -120,9 +120,16 @@ def scan(
     """
     source, run, clock = Path(capture), RunFolder(Path(output)), Stopwatch()
     check_options(quality, steps=steps, max_splats=max_splats, downscale=downscale, sh_degree=sh_degree)
-    if not 0 < threshold < 1:
-        raise SplatworksError(f"--threshold is {threshold!r}. Give a probability between 0 and 1.")
+    if not 0.01 <= threshold <= 0.99:
+        raise SplatworksError(f"--threshold is {threshold!r}. Give a probability from 0.01 to 0.99.")
     run.check(run.mesh, run.textured_mesh, run.masks, resume=resume, overwrite=overwrite)
+    if source.is_dir() and run.path.resolve() in (
+        source.resolve(),
+        *source.resolve().parents[: source.name == "images"],
+    ):
+        raise SplatworksError(
+            f"The masks and cameras in {run.path} would later pass for those of the photos. Choose another output."
+        )
     check_room_for_frames(source, run, overwrite)
     options = _Options(quality, seed, steps, max_splats, downscale, sh_degree, exposure, keep_platter)
     finishing = {"close_base": close_base, "threshold": threshold}
@@ -163,8 +170,9 @@ def scan(
         ]
         with clock.stage("meshing"):
             outputs = Outputs(trainer, windows, start.rig, start.survey, threshold)
-            shape = outputs.shape(close_base)
-        outputs.write(run, shape, photos, clock)
+            shape = outputs.shape(start.settings["keep_platter"], close_base)
+        usable = [photo for photo in photos if photo.name not in start.left_out]
+        outputs.write(run, shape, usable, clock)
     with clock.stage("saving"):
         write_colmap(run.cameras, photos, start.points)
 
@@ -172,8 +180,7 @@ def scan(
     facts |= {"training_photos": len(photos_of(start.views)), "held_out_photos": len(start.held_out)}
     facts |= {"working_size": f"{working.width} x {working.height}", "left_out": start.left_out}
     sections = {"settings": start.settings | finishing, "recipe": asdict(recipe), "capture": facts}
-    photos = [photo for photo in photos if photo.name not in start.left_out]
-    score_and_report(run, sections, photos, start.held_out, _degrees(turntable, photos), shape, trainer, clock)
+    score_and_report(run, sections, usable, start.held_out, _degrees(turntable, usable), shape, trainer, clock)
     run.finish()
     return _result(run)
 
@@ -200,8 +207,9 @@ def _start(
     with closing(PictureCache(backend, downscale, run.work)) as pictures:
         with clock.stage("pictures"):
             views, held_out, left_out = readable(pictures, views, held_out, turntable.capture.left_out, source)
+        # Cut-outs say for themselves what the object is.
         if all(pictures.get(view).alpha is not None for view in views):
-            design = replace(design, background=False)
+            design, options = replace(design, background=False), replace(options, keep_platter=True)
         settings = asdict(options) | asdict(design) | {"device": backend.device.type}
         settings["training_photos"] = fingerprint(photos_of(views))
         if resume and not run.start.exists() and run.report.exists():
@@ -233,6 +241,7 @@ def _recipe(backend: Backend, start: _Start, turntable: Turntable, options: _Opt
     windows = [window_of(view.camera, start.survey.outline)[0] for view in start.views]
     downscale = options.downscale or presets.working_downscale(preset, windows)
     steps, splats = presets.steps_and_splats(preset, windows, downscale)
+    splats = round(splats * presets.ROOM_FACTOR) if start.design.background else splats
     refine = start.design.refine and turntable.source != "supplied"
     sizes = options.steps or steps, options.max_splats or splats, downscale
     return Recipe(*sizes, options.sh_degree, options.exposure, refine, seed=options.seed)

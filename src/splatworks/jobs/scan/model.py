@@ -18,11 +18,11 @@ from splatworks.training.loop import LOSS_SCALE
 from splatworks.training.recipe import Recipe
 
 START_LOGIT = math.log(0.9 / 0.1)
-MAX_LOGIT = 3.0
+MAX_LOGIT = 5.0
 NEIGHBOURS = 5
 SHAPE_FROM, SHAPE_FULL = 0.15, 0.4  # shares of the steps over which the losses on shape fade in
-DECIDED_AT = 0.8  # from this share of the steps, every surfel is the object's or the room's for good
-DEPTH_TOLERANCE = 3.0  # pixels
+DEPTH_TOLERANCE = 1.5  # pixels
+HARMONIC_CALM = 0.4  # of a scene's learning rate; colour that changes freely with the view hides a wrong shape
 BACKGROUND_WORTH = 0.5  # against the object, in the contest for new surfels
 
 
@@ -79,22 +79,24 @@ class Surfels(Gaussians):
     def labelled(self, origin: np.ndarray) -> Labelled:
         splats = self.splats(origin)
         log_scales = splats.log_scales[:, [0, 1, 1]]
-        return Labelled(replace(splats, log_scales=log_scales, surfels=True), splats.log_scales[:, 2])
+        return Labelled(replace(splats, log_scales=log_scales, antialiased=True, surfels=True), splats.log_scales[:, 2])
 
     def _rates(self, step: int) -> np.ndarray:
         rates = super()._rates(step)
-        learns = self.design.background and step < DECIDED_AT * self.recipe.steps - density.interval(self.recipe)
+        # Without the priors, which end with the rounds, a sure surfel's logit would only wander.
+        learns = self.design.background and step < density.LAST_AT * self.recipe.steps - density.interval(self.recipe)
         rates[layout.OBJECT_LOGIT] = self.design.probability_rate * learns
+        rates[layout.ADAM_FIELDS] *= HARMONIC_CALM
         return rates
 
     def _refine(self, step: int, scales: int = 2, worth: Tensor | None = None) -> None:
         logits = self.backend.unpack(self.table, self.count, layout.OBJECT_LOGIT)
         if self.design.background:
-            logits = self._regularised(logits, step)
+            logits = self._regularised(logits)
             self.backend.overwrite(self.table, layout.OBJECT_LOGIT, logits)
         super()._refine(step, scales, torch.where(logits > 0, 1.0, BACKGROUND_WORTH))
 
-    def _regularised(self, logits: Tensor, step: int) -> Tensor:
+    def _regularised(self, logits: Tensor) -> Tensor:
         """The logits after the steps of the two priors that have fallen due since the last round.
 
         They are taken outside Adam, which would weigh them by how strongly each surfel happens to be seen.
@@ -107,7 +109,4 @@ class Surfels(Gaussians):
         agreeing, deciding = probabilities[self.backend.upload(nearest)].mean(1) - probabilities, 2 * probabilities - 1
         rate = design.probability_rate * density.interval(self.recipe)
         logits = logits + rate * (4 * design.consistency * agreeing + design.zero_one_3d * deciding)
-        logits = logits.clamp(-MAX_LOGIT, MAX_LOGIT)
-        if step >= DECIDED_AT * self.recipe.steps - density.interval(self.recipe):
-            logits = logits.abs().clamp(min=START_LOGIT).copysign(logits)
-        return logits
+        return logits.clamp(-MAX_LOGIT, MAX_LOGIT)

@@ -12,7 +12,7 @@ from splatworks.formats.mesh_ply import write_mesh_ply
 from splatworks.formats.splat_ply import write_ply
 from splatworks.geometry.mesh import Mesh
 from splatworks.geometry.splats import Splats
-from splatworks.jobs.scan.platter import Platter, settle
+from splatworks.jobs.scan.platter import Platter, find_platter, refine_platter
 from splatworks.jobs.scan.rig import Rig
 from splatworks.jobs.scan.shape import box_around, depth_views, own_surfels, sample_surface, within
 from splatworks.jobs.scan.survey import Survey
@@ -23,7 +23,10 @@ from splatworks.rendering.scene import SurfelScene
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.runs.pictures import picture_paths, write_pictures
 
-_MARGIN = 0.1  # of the surveyed object's size
+_MARGIN, _SKIRT = 0.1, 0.015  # of the surveyed object's size
+_MIN_PIECE = 0.1  # of the largest one's area
+# Pixels. A layer of surfels fits the outline with its outer face, while the median depth lies in its middle.
+_GROWTH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +55,18 @@ class Outputs:
             for view in windows.views
         ]
 
-    def shape(self, close_base: bool) -> Shape:
+    def shape(self, keep_platter: bool, close_base: bool) -> Shape:
         up, platter = self._rig.up, self._survey.platter
-        if platter:
+        volume = fuse(self._views(), self._bounds).grown(_GROWTH)
+        if not keep_platter:
             samples = sample_surface(self._scene, self._cameras, self._downscale, self._rig)
-            platter = settle(samples.points[samples.normals @ up > 0.9] @ up, platter)
-        volume = fuse(self._views(), self._bounds)
-        height = platter and platter.height + 2 * platter.roughness
-        mesh = extract_surface(volume, up=up, height=height, close_base=close_base)
+            found = samples.points, samples.normals, up
+            platter = refine_platter(platter, *found) if platter else find_platter(*found, volume.voxel)
+        height = platter and platter.height + 2 * platter.roughness + _GROWTH * volume.views.footprint
+        skirt = _SKIRT * float(np.ptp(self._survey.outline, axis=0).max())
+        mesh = extract_surface(
+            volume, up=up, height=height, skirt=skirt, close_base=close_base, min_piece=_MIN_PIECE, max_hole=1
+        )
         return Shape(mesh, own_surfels(self._splats, mesh, volume.voxel, up, platter), volume.voxel, platter)
 
     def write(self, run: RunFolder, shape: Shape, photos: Sequence[Photo], clock: Stopwatch) -> None:

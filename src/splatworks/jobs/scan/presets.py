@@ -22,7 +22,7 @@ SURVEY = Preset(max_pixels=60_000, steps=1_200, splats=14_000)
 PRESETS = {
     "cpu": {
         "draft": Preset(max_pixels=80_000, steps=1_000, splats=20_000),
-        "standard": Preset(max_pixels=400_000, steps=4_000, splats=40_000),
+        "standard": Preset(max_pixels=400_000, steps=4_000, splats=32_000),
         "best": Preset(max_pixels=1_500_000, steps=10_000, splats=80_000),
     },
     "cuda": {
@@ -31,6 +31,7 @@ PRESETS = {
         "best": Preset(max_pixels=8_000_000, steps=20_000, splats=100_000),
     },
 }
+ROOM_FACTOR = 1.3  # times the surfels, where the room and the platter need some too
 _REFERENCE_VIEWS, _REFERENCE_PIXELS = 72, 150_000
 
 

@@ -1,7 +1,7 @@
 """A short, coarse training on the whole pictures, which finds the platter and the object's extent."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from splatworks.capture.types import Points, View
 from splatworks.geometry.splats import Splats
 from splatworks.jobs.scan.design import ScanDesign
 from splatworks.jobs.scan.model import Labelled
-from splatworks.jobs.scan.platter import Platter, find_platter, settle
+from splatworks.jobs.scan.platter import Platter, find_platter, refine_platter
 from splatworks.jobs.scan.rig import Rig
 from splatworks.jobs.scan.seeding import seed_surfels
 from splatworks.jobs.scan.shape import box_around, depth_views, sample_surface
@@ -22,6 +22,7 @@ from splatworks.rendering.scene import SurfelScene
 from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe
 
+SHAPE_WEIGHT = 0.2  # at full strength those losses would stretch a skin over gaps before the pictures clear them
 _RESOLUTION, _FUSED_VIEWS = 128, 48
 _OUTLINE_POINTS = 2000
 _THUMBNAIL = 32  # pixels
@@ -64,7 +65,8 @@ def survey(
         rig, Points(points.xyz - rig.origin, points.rgb), views, pictures.get, recipe, design.background
     )
     exposures = _exposures(views, pictures, rig) if design.background and recipe.exposure else None
-    trainer = TurntableTrainer(backend, start, views, pictures, recipe, design, rig, exposures)
+    gentle = replace(design, normal=SHAPE_WEIGHT * design.normal, distortion=SHAPE_WEIGHT * design.distortion)
+    trainer = TurntableTrainer(backend, start, views, pictures, recipe, gentle, rig, exposures)
     trainer.run(title="Finding the object")
     surfels = trainer.surfels.labelled(rig.origin)
 
@@ -75,7 +77,7 @@ def survey(
     elif rig.platter is None:
         platter = find_platter(samples.points, samples.normals, rig.up, pixel)
     else:
-        platter = Platter(rig.platter, settle(samples.points @ rig.up, Platter(rig.platter, pixel)).roughness)
+        platter = refine_platter(Platter(rig.platter, pixel), samples.points, samples.normals, rig.up)
     floor = platter and platter.height + 3 * platter.roughness
     above = samples.points if floor is None else samples.points[samples.points @ rig.up > floor - pixel]
     some = cameras[:: -(-len(cameras) // _FUSED_VIEWS)]

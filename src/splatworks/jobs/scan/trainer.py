@@ -10,7 +10,7 @@ from splatworks.jobs.scan.design import ScanDesign
 from splatworks.jobs.scan.model import Labelled, Surfels
 from splatworks.jobs.scan.rig import Rig
 from splatworks.kernels.backend import Backend, Viewport
-from splatworks.rendering.drawing import SurfelView, viewport_of
+from splatworks.rendering.drawing import SurfelView, spread_for, viewport_of
 from splatworks.training.corrections import MAX_TRENDS, Angles
 from splatworks.training.loop import Targets, Trainer
 from splatworks.training.recipe import Recipe
@@ -42,5 +42,6 @@ class TurntableTrainer(Trainer):
         depths = [float(camera.project(rig.center)[1]) for camera in self._cameras]
         self._rooms = [SurfelView(depth, rig.cam_from_room(view)) for depth, view in zip(depths, views, strict=True)]
 
-    def _viewport(self, index: int, camera: Camera, spread: tuple[float, float]) -> Viewport:
+    def _viewport(self, index: int, camera: Camera, downscale: float) -> Viewport:
+        spread = spread_for(antialiased=True, surfels=True)
         return viewport_of(self.backend, camera, self._near[index], spread, self._rooms[index])
