@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from splatworks.geometry.splats import Splats as Splats
     from splatworks.geometry.transform import rotate_sh as rotate_sh
     from splatworks.geometry.transform import transform_splats as transform_splats
+    from splatworks.jobs.board import board as board
     from splatworks.jobs.evaluate import evaluate as evaluate
     from splatworks.jobs.info import info as info
     from splatworks.jobs.reconstruct import demo as demo
@@ -34,6 +35,7 @@ _HOMES = {
     "ScanDesign": "jobs.scan.design",
     "Splats": "geometry.splats",
     "SplatworksError": "errors",
+    "board": "jobs.board",
     "demo": "jobs.reconstruct",
     "evaluate": "jobs.evaluate",
     "info": "jobs.info",

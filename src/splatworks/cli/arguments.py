@@ -38,6 +38,10 @@ def build_parser() -> argparse.ArgumentParser:
     scan.add_argument("--threshold", type=float, metavar="P", help="the least object probability (default: 0.5)")
     _add_training_options(scan)
 
+    board = command("board", "Write the sheet to print and lay on the platter, which gives a scan its true scale.")
+    board.add_argument("-o", "--output", required=True, help="a PDF or PNG file")
+    board.add_argument("--overwrite", action="store_true", help="replace an existing file")
+
     render = command("render", "Draw a scene from given cameras, or as a fly-through.")
     render.add_argument("scene", metavar="SCENE", help=_SCENE)
     render.add_argument("-o", "--output", required=True, help="a folder for pictures, or a video such as tour.mp4")

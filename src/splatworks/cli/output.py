@@ -63,6 +63,8 @@ def describe(command: str, result: Any, as_json: bool) -> str:
         return json.dumps(result if isinstance(result, dict) else dataclasses.asdict(result), indent=2, default=str)
     if command == "info":
         lines = _facts(result)
+    elif command == "board":
+        lines = [f"Wrote {result.path}. Print it at 100%; its ruler must then measure {result.ruler_mm:g} mm."]
     elif command == "render":
         place = result.files[0] if len(result.files) == 1 else f"{result.files[0]} to {result.files[-1]}"
         lines = [f"Wrote {result.pictures} pictures: {place}"]

@@ -24,5 +24,5 @@ class ScanDesign:
     zero_one_2d: float = 0.01
     probability_rate: float = 0.02
     consistency: float = 0.5
-    zero_one_3d: float = 0.2
+    zero_one_3d: float = 1.0
     refine: bool = True

@@ -223,7 +223,10 @@ def _start(
             return _Start(views, held_out, left_out, design, settings, points, rig, Survey.of(saved, rig.origin))
 
         with clock.stage("start_points"):
-            points = start_points(turntable.capture, photos_of(views), seed=options.seed, views=views)
+            # Supplied poses owe nothing to held-out photos, but the tracks that were found with them do.
+            is_tainted = turntable.source == "supplied" and held_out
+            posed = replace(turntable.capture, points=None) if is_tainted else turntable.capture
+            points = start_points(posed, photos_of(views), seed=options.seed, views=views)
             rig = rig_of(turntable, views, points.xyz)
         with clock.stage("survey"):
             steps = min(presets.steps_and_splats(presets.SURVEY, cameras, downscale)[0], options.steps or 10**9)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_LEVEL = 0.9  # the cosine of the most that a normal may lean
+_LEVEL, _FLAT = 0.9, 0.97  # cosines of the most that a normal may lean, on a whole platter and on a patch
 _BAND = 2.0  # pixels above and below a height
 _LEAST_AREA, _LEAST_ABOVE = 0.02, 0.1  # shares of the points
 _PATCH, _LOW = 0.003, 0.03  # its share of the points, and of their range in height
@@ -41,7 +41,7 @@ def find_platter(points: np.ndarray, normals: np.ndarray, up: np.ndarray, pixel:
             return platter
         level = level[abs(level - level[areas.argmax()]) > clear]
     bottom, top = np.quantile(heights, [0.002, 0.998])
-    lowest = heights[is_level & (heights < bottom + _LOW * (top - bottom))]
+    lowest = heights[(normals @ up > _FLAT) & (heights < bottom + _LOW * (top - bottom))]
     return _settle(lowest, Platter(float(np.median(lowest)), band)) if len(lowest) > _PATCH * len(points) else None
 
 

@@ -22,7 +22,7 @@ from splatworks.rendering.scene import SurfelScene
 from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe
 
-SHAPE_WEIGHT = 0.2  # at full strength those losses would stretch a skin over gaps before the pictures clear them
+_SHAPE_WEIGHT = 0.2  # at full strength those losses would stretch a skin over gaps before the pictures clear them
 _RESOLUTION, _FUSED_VIEWS = 128, 48
 _OUTLINE_POINTS = 2000
 _THUMBNAIL = 32  # pixels
@@ -65,7 +65,7 @@ def survey(
         rig, Points(points.xyz - rig.origin, points.rgb), views, pictures.get, recipe, design.background
     )
     exposures = _exposures(views, pictures, rig) if design.background and recipe.exposure else None
-    gentle = replace(design, normal=SHAPE_WEIGHT * design.normal, distortion=SHAPE_WEIGHT * design.distortion)
+    gentle = replace(design, normal=_SHAPE_WEIGHT * design.normal, distortion=_SHAPE_WEIGHT * design.distortion)
     trainer = TurntableTrainer(backend, start, views, pictures, recipe, gentle, rig, exposures)
     trainer.run(title="Finding the object")
     surfels = trainer.surfels.labelled(rig.origin)
