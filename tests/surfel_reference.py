@@ -37,24 +37,32 @@ def exact_hits(centers, tangents, camera):
     return solution[..., :2].square().sum(-1), solution[..., 2]
 
 
-def filtered_hits(centers, tangents, camera, variance):
-    """The same for a widened footprint, whose inverse depth is the regression on the pixel's position."""
+def filtered_hits(centers, tangents, camera, spread):
+    """The same for a widened footprint, whose inverse depth is the regression on the pixel's position.
+
+    The third result is the factor on opacity by which blur keeps the total weight.
+    """
     focal, slope = centers.new_tensor([camera.fx, camera.fy]), centers[:, :2] / centers[:, 2:]
     root = (tangents[:, :2] - slope[..., None] * tangents[:, 2:]) * (focal / centers[:, 2:])[..., None]
     delta = (pixel_rays(camera).flatten(0, 1)[:, :2] - slope[:, None]) * focal
-    pulled = delta @ (root @ root.mT + variance * torch.eye(2)).inverse()
+    dilated, blurred = (root @ root.mT + variance * torch.eye(2) for variance in (spread[0], sum(spread)))
+    pulled = delta @ blurred.inverse()
     nearness = (1 - (pulled @ root @ tangents[:, 2, :, None])[..., 0] / centers[:, 2:]).clamp(min=1e-4)
-    return (pulled * delta).sum(-1) / nearness.square(), centers[:, 2:] / nearness
+    return (
+        (pulled * delta).sum(-1) / nearness.square(),
+        centers[:, 2:] / nearness,
+        (dilated.det() / blurred.det()).sqrt()[:, None],
+    )
 
 
-def render(splats, camera, pose, object_logits, cam_from_room, extra, variance=0.3):
-    """Pictures (H, W, ...) by name, with the "clear" pixels."""
+def render(splats, camera, pose, object_logits, cam_from_room, extra, spread):
+    """Pictures (H, W, ...) by name, with the "clear" pixels. `spread` is (dilation, blur) in square pixels."""
     centers, tangents, normals, color, share = in_camera(splats, pose.double(), object_logits, cam_from_room)
     order = centers[:, 2].argsort(stable=True)
     order = order[centers[order, 2] > 0.01]
     hits = (centers[order], tangents[order], camera)
-    squares, depths = filtered_hits(*hits, variance) if variance else exact_hits(*hits)
-    raw = splats.opacity_logits.double().sigmoid()[order, None] * torch.exp(-0.5 * squares) * (depths > 0)
+    squares, depths, dimming = filtered_hits(*hits, spread) if any(spread) else (*exact_hits(*hits), 1)
+    raw = dimming * splats.opacity_logits.double().sigmoid()[order, None] * torch.exp(-0.5 * squares) * (depths > 0)
     weight, ahead, clear = reference.weights(raw)
     counted = weight * share[order, None]
     ranks = torch.arange(len(order) + 1)[:, None] * functional.pad((weight > 0) & (ahead > 0.5), (0, 0, 1, 0))

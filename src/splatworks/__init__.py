@@ -6,6 +6,8 @@ Names are imported on first use, because importing torch takes longer than `spla
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from splatworks.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from splatworks.errors import SplatworksError as SplatworksError
     from splatworks.formats.splat_ply import read_ply as read_ply
@@ -25,8 +27,6 @@ if TYPE_CHECKING:
     from splatworks.jobs.scan.design import ScanDesign as ScanDesign
     from splatworks.rendering.rasterize import Rendering as Rendering
     from splatworks.rendering.rasterize import rasterize as rasterize
-
-__version__ = "0.1.0"
 
 _HOMES = {
     "Camera": "geometry.camera",

@@ -18,7 +18,7 @@ from splatworks.kernels import layout
 from splatworks.kernels.backend import AnchorState
 from splatworks.kernels.cpu.target import host
 from splatworks.kernels.devices import CPU
-from splatworks.rendering.drawing import MIN_TRANSMITTANCE, spread_for, viewport_of
+from splatworks.rendering.drawing import MIN_TRANSMITTANCE, SurfelView, spread_for, viewport_of
 from splatworks.rendering.sags.points import pair_up
 from splatworks.rendering.sags.scene import SagsScene
 
@@ -45,6 +45,28 @@ def step():
         "d_pose": d_pose.numpy(),
         "gradients": CPU.unpack(state, count, layout.MOMENTUM, layout.ADAM_FIELDS).numpy(),
         "table": table.numpy(),
+    }
+
+
+def surfel_step():
+    """With surfels that move, stand still and are undecided."""
+    CPU.prepare_surfels(training=True)
+    rng, count, buffers = np.random.default_rng(0), 301, CPU.buffers()
+    camera = random_camera(rng, 53, 41)
+    splats = random_splats(rng, camera, count)
+    splats.log_scales.data[:, 2] = torch.tensor(rng.uniform(-2, 5, count))
+    table, state = CPU.pack(*splats.tensors), CPU.new_table(count, layout.STATE_FIELDS).zero_()
+    room = SurfelView(2.0, camera.recentred(np.full(3, 0.1)).cam_from_world)
+    viewport = viewport_of(CPU, camera, 0.01, spread_for(True, surfels=True), room)
+    projection = CPU.project(table, count, 16, viewport, buffers)
+    blended = CPU.blend(projection, 3, MIN_TRANSMITTANCE, buffers)
+    d_color = CPU.upload(rng.normal(size=blended.image[layout.COLOR :].shape).astype(np.float32))
+    d_image = CPU.shape_loss(blended.image, d_color, viewport, torch.full((4,), 0.3), buffers)
+    screen = CPU.blend_backward(projection, blended, d_image, buffers)
+    CPU.project_backward(projection, screen, state, torch.full((32,), 1e-3))
+    return {
+        "surfel_image": blended.image[:, :41, :53].numpy(),
+        "surfel_gradients": CPU.unpack(state, count, layout.MOMENTUM, layout.ADAM_FIELDS).numpy(),
     }
 
 
@@ -82,9 +104,9 @@ def test_another_width_agrees(tmp_path, lanes):
     subprocess.run([sys.executable, __file__, tmp_path / "step.npz"], env=os.environ | variables, check=True)
     with np.load(tmp_path / "step.npz") as theirs:
         assert theirs["lanes"] == lanes
-        for name, ours in (step() | anchor_step()).items():
+        for name, ours in (step() | surfel_step() | anchor_step()).items():
             assert np.linalg.norm(theirs[name] - ours) < 1e-4 * np.linalg.norm(ours), name
 
 
 if __name__ == "__main__":
-    np.savez(Path(sys.argv[1]), lanes=host().lanes, **step(), **anchor_step())
+    np.savez(Path(sys.argv[1]), lanes=host().lanes, **step(), **surfel_step(), **anchor_step())

@@ -133,8 +133,9 @@ def test_a_gpu_that_raises_is_refused_with_the_cause(gpu, monkeypatch, assert_re
     assert_refused(reason)
 
 
-def test_each_back_end_passes_the_check(backend):
-    assert disagreement(backend, devices.CPU) is None
+@pytest.mark.parametrize("surfels", [False, True])
+def test_each_back_end_passes_the_check(backend, surfels):
+    assert disagreement(backend, devices.CPU, surfels) is None
 
 
 def test_unknown_devices_are_named():

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from splatworks.kernels import layout
 from splatworks.rendering import rasterize
-from splatworks.rendering.drawing import SurfelView, viewport_of
+from splatworks.rendering.drawing import SURFEL_SPREAD, SurfelView, viewport_of
 from splatworks.rendering.scene import scene_of
 
 rngs = st.integers(0, 2**32).map(np.random.default_rng)
@@ -36,13 +36,13 @@ def pictures_of(rendering):
     return named | {"depth_sum": rendering.depth * surface.share.clamp(min=1e-6), "distortion": surface.distortion}
 
 
-def assert_matches_reference(backend, rng, splats, camera, logits, channels=0, variance=0.3, tolerance=2e-3):
+def assert_matches_reference(backend, rng, splats, camera, logits, channels=0, spread=(0.3, 0.0), tolerance=2e-3):
     pose, room = torch.tensor(camera.cam_from_world, requires_grad=True), room_beside(rng, camera)
     logits = torch.tensor(logits, dtype=torch.float32, requires_grad=True)
     extra = torch.tensor(rng.normal(size=(len(splats), channels)), dtype=torch.float32, requires_grad=True)
-    with patch.object(rasterize, "spread_for", return_value=(variance, 0.0)):
+    with patch.object(rasterize, "spread_for", return_value=spread):
         ours = draw(backend, splats, camera, cam_from_world=pose, extra=extra, object_logits=logits, cam_from_room=room)
-    wanted = surfel_reference.render(splats, camera, pose, logits, torch.tensor(room), extra, variance)
+    wanted = surfel_reference.render(splats, camera, pose, logits, torch.tensor(room), extra, spread)
     got, clear = pictures_of(ours) | ({"extra": ours.extra} if channels else {}), wanted["clear"]
     median = ours.surface.median_depth.double()
     torch.testing.assert_close(median[clear], wanted["median"][clear], rtol=tolerance, atol=0)
@@ -70,7 +70,14 @@ def test_without_the_filter_rays_meet_the_discs_exactly(backend):
     rng = np.random.default_rng(3)
     camera, count = random_camera(rng, 45, 38), sized(backend, 20, 6)
     splats = random_surfels(rng, camera, count, radii=(3, 8))
-    assert_matches_reference(backend, rng, splats, camera, np.full(count, 9.0), variance=0.0, tolerance=5e-3)
+    assert_matches_reference(backend, rng, splats, camera, np.full(count, 9.0), spread=(0.0, 0.0), tolerance=5e-3)
+
+
+def test_with_the_narrow_filter(backend):
+    rng = np.random.default_rng(4)
+    camera, count = random_camera(rng, 33, 27), sized(backend, 40, 8)
+    splats = random_surfels(rng, camera, count, radii=(0.3, 3))
+    assert_matches_reference(backend, rng, splats, camera, rng.uniform(-3, 4, count), spread=SURFEL_SPREAD)
 
 
 def test_finite_differences(backend):

@@ -71,26 +71,32 @@ def test_the_gradient_of_an_angle():
 class Drawn:
     """Targets: pictures of labelled surfels, which turn by these degrees before a still camera."""
 
-    def __init__(self, surfels, stand, degrees):
+    def __init__(self, backend, surfels, stand, degrees):
         self.pictures = []
         for angle in degrees:
             camera = turning.seen_from(stand, turning.motion(angle))
             drawn = rasterize(surfels.splats, camera, object_logits=surfels.logits, cam_from_room=stand.cam_from_world)
             planes = torch.cat([drawn.color.permute(2, 0, 1).minimum(drawn.alpha), drawn.alpha[None]])
-            self.pictures.append((planes.detach() * 255).round().byte().contiguous())
+            self.pictures.append(backend.upload((planes.detach() * 255).round().byte().contiguous()))
 
     def target(self, view, level):
         return self.pictures[int(view.photo.name)][:3], self.pictures[int(view.photo.name)][3], None
 
 
-def train(start, truth, stand, told, true_degrees, design, steps):
+def trainer_for(backend, start, truth, stand, told, true_degrees, design, steps):
     lens = Lens("PINHOLE", stand.width, stand.height, (stand.fx, stand.fy, stand.cx, stand.cy))
     cameras = [turning.seen_from(stand, turning.motion(angle)) for angle in told]
     views = [View(Photo(str(i), lens, camera.cam_from_world), camera) for i, camera in enumerate(cameras)]
     motions = {str(i): turning.motion(angle) for i, angle in enumerate(told)}
     rig = Rig(np.zeros(3), UP, np.zeros(3), 4.0, 1.5, motions, dict.fromkeys(motions, 0), True, None)
     recipe = Recipe(steps, len(start.logits), sh_degree=0, exposure=False, refine_poses=design.refine)
-    trainer = TurntableTrainer(CPU, start, views, Drawn(truth, stand, true_degrees), recipe, design, rig, None)
+    return TurntableTrainer(
+        backend, start, views, Drawn(backend, truth, stand, true_degrees), recipe, design, rig, None
+    )
+
+
+def train(*arguments):
+    trainer = trainer_for(CPU, *arguments)
     trainer.run()
     return trainer
 
@@ -113,6 +119,18 @@ def test_the_pictures_tell_what_turns(two_clouds):
     trainer = train(replace(truth, logits=0 * truth.logits), truth, stand, degrees, degrees, design, 1000)
     found = trainer.surfels.labelled(np.zeros(3))
     assert ((found.logits.sigmoid() - (found.splats.means[:, 1] < 0).float()).abs() < 0.2).float().mean() > 0.95
+
+
+def test_on_a_gpu_a_step_waits_once_unless_it_is_a_round(two_clouds):
+    pytest.importorskip("triton")
+    from dry_gpu import DryBackend, Waits
+
+    stand, truth = two_clouds
+    trainer = trainer_for(DryBackend(), truth, truth, stand, [0, 20], [0, 20], ScanDesign(), 40)
+    while trainer.step < 30:
+        with Waits() as waits:
+            trainer.take_step()
+        assert len(waits.found) == (4 if trainer.step == 25 else 1), waits.found
 
 
 def test_training_mends_a_wrong_angle(two_clouds):

@@ -39,13 +39,13 @@ def _gpu_backend(index: int) -> Backend:
     return GpuBackend(torch.device("cuda", index))
 
 
-def choose(device: str) -> Backend:
-    """The back end for "cpu", "cuda" or "auto". A GPU must first agree with the CPU on a small scene."""
+def choose(device: str, *, surfels: bool = False) -> Backend:
+    """The back end for "cpu", "cuda" or "auto". A GPU must first agree with the CPU on a few such splats."""
     if device not in ("auto", "cpu", "cuda"):
         raise SplatworksError(f"There is no device {device!r}. Choose auto, cpu or cuda.")
     if device == "cpu":
         return CPU
-    obstacle = _cuda_obstacle() or _triton_obstacle() or _check_obstacle()
+    obstacle = _cuda_obstacle() or _triton_obstacle() or _check_obstacle(surfels)
     if obstacle is None:
         return backend_for(torch.device("cuda"))
     if device == "cuda":
@@ -81,10 +81,10 @@ def _triton_obstacle() -> str | None:
     return None
 
 
-def _check_obstacle() -> str | None:
+def _check_obstacle(surfels: bool) -> str | None:
     log.info("Checking the GPU against the CPU. The first time, this compiles kernels and can take a minute.")
     try:
-        problem = disagreement(backend_for(torch.device("cuda")), CPU)
+        problem = disagreement(backend_for(torch.device("cuda")), CPU, surfels)
     except Exception as error:  # drivers and Triton raise many kinds, and any of them rules the GPU out
         if _is_out_of_memory(error):
             return "its memory is full. Close other programs that use it."

@@ -10,11 +10,14 @@ _SPLATS, _WIDTH, _HEIGHT = 40, 37, 21
 _TOLERANCE = 0.01  # relative; a pixel or two may fall on the other side of a cut-off
 
 
-def _step(backend: Backend) -> dict[str, Tensor]:
+def _step(backend: Backend, surfels: bool) -> dict[str, Tensor]:
     rng = np.random.default_rng(0)
     parameters = rng.normal(scale=0.5, size=(_SPLATS, layout.SH + 48)).astype(np.float32)
     parameters[:, layout.LOG_SCALES : layout.OPACITY_LOGIT] -= 2
     camera = [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 3, 40, 41, 17, 11, _WIDTH, _HEIGHT, 0.1, 0.2, 0.1]
+    if surfels:
+        parameters[:, layout.OBJECT_LOGIT] = rng.uniform(-2, 4, _SPLATS)
+        camera += [1, 0, 0, 0.2, 0, 1, 0, 0, 0, 0, 1, 3, 3]
     viewport = Viewport(backend.upload(np.array(camera, np.float32)), _WIDTH, _HEIGHT)
     rgb = backend.upload(rng.integers(0, 256, (3, _HEIGHT, _WIDTH), dtype=np.uint8))
     color = backend.upload(np.array([*np.eye(3, 4).ravel(), 0.2, 0.5, 0.8], np.float32))
@@ -24,12 +27,15 @@ def _step(backend: Backend) -> dict[str, Tensor]:
     state = backend.new_table(_SPLATS, layout.STATE_FIELDS).zero_()
     projection = backend.project(table, _SPLATS, 16, viewport, buffers)
     blended = backend.blend(projection, 3, 1e-4, buffers)
-    sums, d_image = backend.photometric_loss(blended.image, (rgb, None, None), color, (0.8, 0.2), buffers)
+    sums, d_image = backend.photometric_loss(blended.image[-4:], (rgb, None, None), color, (0.8, 0.2), buffers)
+    if surfels:
+        weights = backend.upload(np.full(4, 0.1, np.float32))
+        d_image = backend.shape_loss(blended.image, d_image, viewport, weights, buffers)
     d_pose = backend.project_backward(
         projection, backend.blend_backward(projection, blended, d_image, buffers), state, rates
     )
     return {
-        "picture": blended.image[:, :_HEIGHT, :_WIDTH],
+        "picture": blended.image[-4:, :_HEIGHT, :_WIDTH],
         "loss": sums,
         "pose gradient": d_pose,
         "gradient": backend.unpack(state, _SPLATS, layout.MOMENTUM, layout.ADAM_FIELDS),
@@ -37,11 +43,11 @@ def _step(backend: Backend) -> dict[str, Tensor]:
     }
 
 
-def disagreement(backend: Backend, trusted: Backend) -> str | None:
+def disagreement(backend: Backend, trusted: Backend, surfels: bool = False) -> str | None:
     """What differs between them, or None."""
-    trusted.prepare(training=True)
-    found = _step(backend)
-    for name, wanted in _step(trusted).items():
+    (trusted.prepare_surfels if surfels else trusted.prepare)(training=True)
+    found = _step(backend, surfels)
+    for name, wanted in _step(trusted, surfels).items():
         error = float((found[name].cpu() - wanted).norm() / wanted.norm())
         # Adam's first step is the gradient's sign, which rounding can flip where the gradient is nearly zero.
         if not error < (0.2 if name == "step" else _TOLERANCE):

@@ -151,8 +151,8 @@ def _tangent_planes(crop: Crop) -> tuple[np.ndarray, np.ndarray]:
     inverse = 1 / crop.depth
     # The normal is (fx a, fy b, -z - ...) / z, scaled so that its product with the ray (., ., 1) is -1.
     tilt_x, tilt_y = along_x * inverse, along_y * inverse
-    length = cv2.magnitude(cv2.magnitude(fx * tilt_x, fy * tilt_y), 1 + (x - cx) * tilt_x + (y - cy) * tilt_y)
-    cosine = 1 / length
+    # Not cv2.magnitude, whose last bit depends on where its arrays lie in memory.
+    cosine = 1 / np.sqrt((fx * tilt_x) ** 2 + (fy * tilt_y) ** 2 + (1 + (x - cx) * tilt_x + (y - cy) * tilt_y) ** 2)
     trust = crop.weight * np.float32(1 / 255)
     planes = [along_x, along_y, crop.depth - along_x * x - along_y * y, np.maximum(cosine, _GRAZING)]
     return cv2.merge(planes), trust

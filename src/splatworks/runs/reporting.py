@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-import splatworks
 from splatworks.capture.types import Photo, Picture
 from splatworks.report import Plot
 from splatworks.runs.folder import Stopwatch, peak_memory_bytes
 from splatworks.runs.scenes import to_bytes
+from splatworks.version import __version__
 
 FORMAT_VERSION = 1
 _FIGURES = 4
@@ -20,7 +20,7 @@ def report_of(job: str, summary: dict[str, Any], sections: dict[str, Any], clock
     return {
         "job": job,
         "format_version": FORMAT_VERSION,
-        "splatworks_version": splatworks.__version__,
+        "splatworks_version": __version__,
         "summary": summary | {"seconds": sum(clock.seconds.values())},
         **sections,
         "seconds": clock.seconds,

@@ -135,7 +135,7 @@ def scan(
     finishing = {"close_base": close_base, "threshold": threshold}
 
     with clock.stage("kernels"):
-        backend = devices.choose(device)
+        backend = devices.choose(device, surfels=True)
         backend.prepare_surfels(training=True)
     with clock.stage("poses"):
         turntable = pose_turntable(source, run.path, seed=seed, board=board)

@@ -62,7 +62,7 @@ class Outputs:
             samples = sample_surface(self._scene, self._cameras, self._downscale, self._rig)
             found = samples.points, samples.normals, up
             platter = refine_platter(platter, *found) if platter else find_platter(*found, volume.voxel)
-        height = platter and platter.height + 2 * platter.roughness + _GROWTH * volume.views.footprint
+        height = platter.height + 2 * platter.roughness + _GROWTH * volume.views.footprint if platter else None
         skirt = _SKIRT * float(np.ptp(self._survey.outline, axis=0).max())
         mesh = extract_surface(
             volume, up=up, height=height, skirt=skirt, close_base=close_base, min_piece=_MIN_PIECE, max_hole=1

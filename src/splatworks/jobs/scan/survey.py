@@ -78,7 +78,7 @@ def survey(
         platter = find_platter(samples.points, samples.normals, rig.up, pixel)
     else:
         platter = refine_platter(Platter(rig.platter, pixel), samples.points, samples.normals, rig.up)
-    floor = platter and platter.height + 3 * platter.roughness
+    floor = platter.height + 3 * platter.roughness if platter else None
     above = samples.points if floor is None else samples.points[samples.points @ rig.up > floor - pixel]
     some = cameras[:: -(-len(cameras) // _FUSED_VIEWS)]
     volume = fuse(depth_views(scene, some, recipe.downscale), box_around(above, 0.05), resolution=_RESOLUTION)
