@@ -19,7 +19,7 @@ from splatworks.errors import SplatworksError
 
 __all__ = ["Turntable", "pose_turntable"]
 
-_METHOD = "turntable 1"  # raise it to have older work redone
+_METHOD = "turntable 2"  # raise it to have older work redone
 _FRAMES = 120
 
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from splatworks.capture.picture_files import UnreadablePicture, decode
-from splatworks.capture.turntable.refusal import nothing_turns
+from splatworks.capture.turntable.refusal import CAMERA_MOVES, nothing_turns
 
 _SIDE, _CELL = 128, 8
 _PLAIN = 0.03  # contrast of detail, below which a cell is blank
@@ -44,9 +44,9 @@ def check_something_turns(source: Path, thumbnails: Sequence[np.ndarray]) -> Non
     if not changed.any():
         raise nothing_turns(source, "its pictures all show the same")
     # A camera that walks also takes a few pictures that are nearly the same.
-    partners = ((kept > 0.08) | (calm > 0.75)).sum(1) - 1
+    partners = ((kept > 0.08) | (calm > 0.55)).sum(1) - 1
     if np.mean(partners >= np.clip(len(thumbnails) // 8, 1, 6)) < 0.2:
-        raise nothing_turns(source, "the whole picture changes from photo to photo, as when the camera moves")
+        raise nothing_turns(source, CAMERA_MOVES)
 
 
 def _compare(thumbnails: np.ndarray) -> np.ndarray:

@@ -48,6 +48,11 @@ class Look:
     def names(self) -> list[str]:
         return [shot.name for shot in self.shots]
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """Working widths and heights, (N, 2)."""
+        return np.array([device.working_size for device in self.devices])
+
     def gray(self, photo: int) -> np.ndarray:
         """The working picture, (H, W) uint8."""
         shot = self.shots[photo]

@@ -103,7 +103,8 @@ class Matches:
         return both, clear, np.repeat(np.arange(len(found)) - 1, [len(own) for own, _ in found])
 
     def _match(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-        both, clear = likely_matches(*(self.features[i].descriptors for i in pair), _LAX_RATIO)
+        first, second = (self.features[i].descriptors for i in pair)
+        both, clear = likely_matches(first, second, _LAX_RATIO)
         order = np.argsort(~clear, kind="stable")
         both, clear = self._spot[both[order] + self.starts[list(pair)]], clear[order]
         kept = np.unique(both[:, 0], return_index=True)[1]

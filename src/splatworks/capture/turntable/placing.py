@@ -15,7 +15,6 @@ from splatworks.capture.turntable.rig import Rig
 from splatworks.capture.turntable.rings import Guess, Ring, find_rings
 from splatworks.capture.turntable.stands import rig_of
 
-_LEAST_POINTS = 4  # that a photo must see to keep its place
 _TOLERANCE = 2.0  # pixels
 _SLIDES = 4.0  # pixels of slide, above which the object counts as off the axis
 _KNOWN_FOCAL = 0.1  # the spread of a focal length that the file states, or that another stand has measured
@@ -138,7 +137,7 @@ class Placer:
             fit = adjust(fit, 10, least_noise=tolerance / 8 if tolerance > 3 else 0)
             rig, wobble = fit.rig, fit.priors.wobble
         cloud = self._triangulate(rig, max(_TOLERANCE, tolerances[-1]))
-        rig.stand[np.bincount(self.matches.photo[cloud.feature], minlength=len(rig.stand)) < _LEAST_POINTS] = -1
+        rig.stand[~cloud.largest_group(self.matches)] = -1
         cloud = cloud.keeping(rig.placed[self.matches.photo[cloud.feature]])
         return Model(rig, cloud, wobble) if rig.placed.sum() >= 3 else None
 

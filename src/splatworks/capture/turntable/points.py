@@ -10,6 +10,7 @@ from splatworks.capture.turntable.matches import Matches
 from splatworks.capture.turntable.rig import rotated
 from splatworks.capture.types import Tracks
 
+_SHARED = 4  # points that tie two photos together
 _WIDEST = np.radians(80)  # between two views whose matches can be believed
 
 
@@ -29,6 +30,14 @@ class Cloud:
         point = np.full(len(matches.xy), -1)
         point[self.feature] = self.point
         return point
+
+    def largest_group(self, matches: Matches) -> np.ndarray:
+        """The most photos (N,) that hold together by the points that they share."""
+        sees = coo_array(
+            (np.ones(len(self.point)), (matches.photo[self.feature], self.point)), (matches.count, len(self.xyz))
+        ).tocsr()
+        label = csgraph.connected_components(sees @ sees.T >= _SHARED, directed=False)[1]
+        return label == np.bincount(label).argmax()
 
     def keeping(self, sightings: np.ndarray, least: int = 2) -> "Cloud":
         """With only the marked sightings (M,), and the points that then have at least `least`."""

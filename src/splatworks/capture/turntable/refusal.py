@@ -4,6 +4,8 @@ from pathlib import Path
 
 from splatworks.errors import SplatworksError
 
+CAMERA_MOVES = "the whole picture changes from photo to photo, as when the camera moves"
+
 
 def nothing_turns(source: Path, cause: str) -> SplatworksError:
     """`cause` completes the sentence."""

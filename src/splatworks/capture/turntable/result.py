@@ -22,7 +22,7 @@ def by_stand(rig: Rig, seen: Look) -> tuple[dict[str, np.ndarray], dict[str, int
     """`cam_from_room`, the stands and the angles, as `Turntable` has them."""
     steady, placed = rig.copy(), np.flatnonzero(rig.placed)
     steady.shake[:] = 0
-    measured = seen.matches.shake(rig.lenses[rig.lens], np.array([device.working_size for device in seen.devices]))
+    measured = seen.matches.shake(rig.lenses[rig.lens], seen.sizes)
     stands = {stand: k for k, stand in enumerate(dict.fromkeys(rig.stand[placed].tolist()))}
     for own in (np.flatnonzero(rig.stand == stand) for stand in stands):
         steady.angle[own] = np.unwrap(np.append(0, rig.angle[own]))[1:]

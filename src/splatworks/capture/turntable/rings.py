@@ -282,18 +282,18 @@ def _close(view: np.ndarray, links: _Links) -> list[Ring]:
 
     A symmetric object also comes back to itself, and only tracks can tell the two apart.
     """
-    photos, ends = np.unique(links.pairs, return_inverse=True)
-    (first, second), count, inliers = ends.reshape(-1, 2).T, len(photos), links.inliers(view)
+    photos, numbers = np.unique(links.pairs, return_inverse=True)
+    (first, second), count, inliers = numbers.reshape(-1, 2).T, len(photos), links.inliers(view)
     doubt = links.weight.sum(1) / (inliers * (links.strength + 1))
     ends, steps = (first, second), links.angles
     if (usual := links.usual_step()) is not None:
         # Symmetry and reflections make false pairs. With photos in order, even a guessed step is to be preferred.
         expected = usual * np.diff(links.pairs)[:, 0]
         is_odd = np.abs(wrapped(expected - steps)) > np.minimum(0.3 * np.abs(expected), 1) + abs(usual)
-        doubt *= np.where(is_odd, 1e6, np.where(second - first <= 2, 1, 10))
-        gaps = np.setdiff1d(np.flatnonzero(np.diff(photos) == 1), first[second - first == 1])
-        ends = np.append(first, gaps), np.append(second, gaps + 1)
-        doubt, steps = np.append(doubt, np.full(len(gaps), 100.0)), np.append(steps, np.full(len(gaps), usual))
+        doubt *= np.where(second - first <= 2, np.where(is_odd, 10, 1), np.where(is_odd, 1e6, 10))
+        gaps = np.setdiff1d(np.flatnonzero(np.diff(photos) <= 4), first[second - first == 1])
+        ends, guesses = (np.append(first, gaps), np.append(second, gaps + 1)), np.diff(photos)[gaps]
+        doubt, steps = np.append(doubt, 100.0 * guesses), np.append(steps, usual * guesses)
     tree = csgraph.minimum_spanning_tree(sparse.coo_array((doubt, ends), (count, count)))
     order, parents = csgraph.breadth_first_order(tree, 0, directed=False)
     between = sparse.coo_array((steps, ends), (count, count)).tocsr()

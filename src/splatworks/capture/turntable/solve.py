@@ -14,10 +14,11 @@ from splatworks.capture.turntable.handover import save_turntable
 from splatworks.capture.turntable.looking import Look, Shot, find_board, glance_at, look
 from splatworks.capture.turntable.markers import Gauge
 from splatworks.capture.turntable.placing import Model, Placer
-from splatworks.capture.turntable.refusal import nothing_turns
+from splatworks.capture.turntable.refusal import CAMERA_MOVES, nothing_turns
 from splatworks.capture.turntable.result import by_stand, points_of
 from splatworks.capture.turntable.rig import UP, turn
 from splatworks.capture.turntable.stands import check_stands
+from splatworks.capture.turntable.stillness import moves_all_over
 from splatworks.capture.turntable.types import Turntable
 from splatworks.capture.types import Capture, Lens, Photo
 from splatworks.errors import SplatworksError
@@ -39,8 +40,12 @@ def solve(source: str, shots: list[tuple[str, str, str | None]], board: str | No
                 f"The board {board} is not found in {source}. Check its columns, rows and dictionary, "
                 "or leave the option out to do without true scale."
             )
-        check_something_turns(origin, list(thumbnails.values()))
+        if not finder:  # a board may fill the picture, and then only the poses tell
+            check_something_turns(origin, list(thumbnails.values()))
         seen = look(origin, files, thumbnails, work, pool, finder)
+        is_bare = not finder and (seen.stillness.background < 0).all()
+        if is_bare and moves_all_over(seen.matches, seen.sizes):  # detail too fine for the thumbnails
+            raise nothing_turns(origin, CAMERA_MOVES)
         model = _place(origin, seen, work, seed)
     gauge = finder.gauge(seen.matches.features, model.cloud) if finder else None
     if finder and not gauge:
@@ -74,8 +79,13 @@ def _place(source: Path, seen: Look, work: Path, seed: int) -> Model:
             from splatworks.capture.turntable.free_poses import free_poses
 
             found = free_poses(matches, seen.devices, work, seed)
-            other = found and placer.from_poses(*found)
-            model = max(model, other and placer.with_strays(other), key=lambda own: placer.support(own) if own else -1)
+            if other := found and placer.from_poses(*found):
+                other = placer.with_strays(other)
+                # Free poses fold a symmetric object onto itself, and fit it all the better for that.
+                if not model or _count(other) > 1.1 * _count(model):
+                    model = other
+                elif not model.on_axis:
+                    model = max(model, other, key=placer.support)
         update(2)
         if model is None or _count(model) < _LEAST_SHARE * matches.count:
             raise _too_few_placed(source, seen, _count(model))
@@ -121,7 +131,7 @@ def _framed(seen: Look, model: Model, gauge: Gauge | None) -> Turntable:
         seen.names[i]: f"shows too little that moves ({count} features)"
         if (count := len(seen.matches.features[i].xy)) < _BARE
         else "shares too few features of the object with the other pictures"
-        for i in np.flatnonzero(~rig.placed)
+        for i in np.flatnonzero(~rig.placed).tolist()
     }
     points = points_of(replace(cloud, xyz=xyz), seen, rig.placed)
     capture = Capture("photos", photos, points, dict(sorted(left_out.items())))

@@ -53,10 +53,14 @@ def check_stands(source: Path, rig: Rig, background: np.ndarray, xyz: np.ndarray
         [np.ptp(np.unwrap(rig.angle[rig.stand == k])) if k in stand else 0 for k in range(len(rig.center))]
     )
     if swing.max() < np.radians(3) and (background >= 0).any():
-        raise nothing_turns(source, "from each place that the camera has, the object is seen from one side only")
+        raise nothing_turns(
+            source, "each place of the camera shows one side only, or the steps are too large to follow"
+        )
     if (background >= 0).mean() > 0.5 and swing.max() >= np.radians(3) and np.bincount(stand).max() >= 3:
         return
-    steady = (np.bincount(stand)[stand] >= 4) & (np.linalg.norm(rig.shake[rig.placed], axis=1) < _SAME_TILT)
+    steady = (np.bincount(stand)[stand] >= min(4, len(stand))) & (
+        np.linalg.norm(rig.shake[rig.placed], axis=1) < _SAME_TILT
+    )
     if steady.mean() < 0.6:
         raise nothing_turns(source, "no background stays in place, and the camera is somewhere else in most photos")
     # What stands on a platter cannot reach out to where the camera is.

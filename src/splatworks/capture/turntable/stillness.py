@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 from splatworks.capture.poses.features import NORM, Features, match
 from splatworks.capture.poses.pairs import groups
+from splatworks.capture.turntable.matches import Matches
 
 _REACH = 0.04  # of the diagonal: how far a shaking camera may move the background
 _IN_PLACE = 0.002  # likewise, how well a still feature then lines up
@@ -83,7 +84,7 @@ def find_stillness(features: Sequence[Features], sizes: np.ndarray, unlike: np.n
 
 def _most_unlike(members: np.ndarray, unlike: np.ndarray) -> list[int]:
     chosen = [int(members[0])]
-    while len(chosen) < _REFERENCES and (gaps := unlike[np.ix_(members, chosen)].min(1)).max() > 0:
+    while len(chosen) < _REFERENCES and (gaps := unlike[members][:, chosen].min(1)).max() > 0:
         chosen.append(int(members[gaps.argmax()]))
     return chosen
 
@@ -117,3 +118,16 @@ def _in_place(own: Features, other: Features, tree: KDTree, other_from_own: np.n
     mine, rank = np.nonzero(near < len(other.xy))
     likeness = np.einsum("ij,ij->i", own.descriptors[mine], other.descriptors[near[mine, rank]], dtype=np.int32)
     return np.bincount(mine[likeness > 0.88 * NORM**2], minlength=len(own.xy)) > 0
+
+
+def moves_all_over(matches: Matches, sizes: np.ndarray) -> bool:
+    """Whether features move along nearly the whole rim of the pictures (N, 2), in a few pairs of neighbours."""
+    pairs = [(i, i + 1) for i in range(0, matches.count - 1, matches.count // 8 + 1)]
+    matches.add("Looking for motion", pairs)
+    both, clear, pair = matches.stacked(pairs)
+    moving = both[clear, 0]
+    column, row = (matches.xy[moving] * 6 // sizes[matches.photo[moving]]).astype(int).clip(0, 5).T
+    counts = np.zeros((len(pairs), 6, 6))
+    np.add.at(counts, (pair[clear], row, column), 1)
+    rim = np.pad(np.zeros((4, 4), bool), 1, constant_values=True)
+    return bool(np.mean(counts[:, rim] >= 5) > 0.8)
