@@ -10,7 +10,7 @@ import trimesh
 from capture import raycast, turning
 from PIL import Image
 
-from splatworks import SplatworksError, read_ply, scan
+from splatworks import SplatworksError, read_ply, render, scan
 from splatworks.capture.colmap import read_colmap
 from splatworks.cli import main
 from splatworks.formats.mesh_ply import read_mesh_ply
@@ -75,6 +75,11 @@ def test_masks_splats_and_scores(result):
 def test_cameras_are_in_the_objects_frame(result):
     found = [photo.cam_from_world for photo in read_colmap(result.folder / "cameras", None).photos]
     np.testing.assert_allclose(found, [camera.cam_from_world for camera in CAMERAS], atol=1e-6)
+
+
+def test_other_commands_follow_the_object_matrices(capture, result, tmp_path):
+    own, given = (render(result.scene, tmp_path / n, cameras=c).files[5] for n, c in (("a", None), ("b", capture)))
+    assert np.abs(np.array(Image.open(own), int) - Image.open(given)).max() <= 1
 
 
 def test_the_textured_mesh_stands_upright(result):

@@ -91,6 +91,23 @@ def settle(capture: Capture, outcomes: Sequence[Photo | str], source: Path) -> C
     return replace(capture, photos=photos, points=points, left_out={**capture.left_out, **left_out})
 
 
+def with_object_poses(capture: Capture, source: Path) -> Capture:
+    """The capture less the photos in which its moving object has no usable pose."""
+    stated = [capture.room_from_object.get(photo.name, "has no object_matrix") for photo in capture.photos]
+    return settle(
+        capture, [s if isinstance(s, str) else p for p, s in zip(capture.photos, stated, strict=True)], source
+    )
+
+
+def in_object_frame(capture: Capture, source: Path) -> Capture:
+    """The capture as its moving object sees it, if it has one. That is the frame of a scene made from it."""
+    if not (motion := capture.room_from_object):
+        return capture
+    capture = with_object_poses(capture, source)
+    photos = [replace(p, cam_from_world=p.cam_from_world @ np.asarray(motion[p.name])) for p in capture.photos]
+    return replace(capture, photos=photos, points=None, room_from_object={})
+
+
 class PictureIndex:
     """Finds the file for a photo's name, also where a converter changed the suffix or the case."""
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from splatworks.capture.assemble import attach_pictures, image_folder
+from splatworks.capture.assemble import attach_pictures, image_folder, in_object_frame
 from splatworks.capture.datasets import open_dataset, split
 from splatworks.capture.types import Capture
 from splatworks.errors import SplatworksError, file_errors
@@ -31,7 +31,7 @@ def evaluate(
         holdout: the photos to score, as for `reconstruct`. By default the data set's test split, or else all.
     """
     drawable = open_scene(scene, devices.choose(device))
-    posed = open_dataset(Path(capture)) or _posed_by_run(scene, Path(capture))
+    posed = in_object_frame(open_dataset(Path(capture)) or _posed_by_run(scene, Path(capture)), Path(capture))
     _, photos = split(posed, holdout)
     if not photos:
         photos = posed.photos

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from splatworks import progress
+from splatworks.capture.assemble import in_object_frame
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.lenses import prepare_lenses, views_of
 from splatworks.capture.types import Capture, Photo
@@ -60,6 +61,8 @@ def render(
         raise SplatworksError(f"A fly-through cannot last {seconds} seconds. Choose up to {MAX_SECONDS}.")
     output, drawable = Path(output), open_scene(scene, devices.choose(device))
     capture = cameras_of(scene) if cameras is None else open_dataset(Path(cameras), need_images=False)
+    if capture and cameras is not None:
+        capture = in_object_frame(capture, Path(cameras))
     is_video = output.suffix.lower() in VIDEO_SUFFIXES
     if capture is None and (cameras is not None or not is_video):
         raise SplatworksError(

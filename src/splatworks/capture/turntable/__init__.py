@@ -7,7 +7,7 @@ import numpy as np
 
 from splatworks import progress
 from splatworks.capture import video
-from splatworks.capture.assemble import settle
+from splatworks.capture.assemble import with_object_poses
 from splatworks.capture.child import run_child
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.poses.inputs import claim, gather, one_thread_per_library, scratch_folder
@@ -89,11 +89,7 @@ def _with_motion(source: Path, capture: Capture) -> tuple[Capture, dict[str, np.
     stated = capture.room_from_object
     if not stated:
         return capture, {}
-    entries = [stated.get(photo.name, "has no object_matrix") for photo in capture.photos]
-    outcomes = [
-        entry if isinstance(entry, str) else photo for photo, entry in zip(capture.photos, entries, strict=True)
-    ]
-    capture = settle(capture, outcomes, source)
+    capture = with_object_poses(capture, source)
     motion = {photo.name: np.asarray(stated[photo.name]) for photo in capture.photos}
     if len(motion) > 1 and np.ptp(list(motion.values()), axis=0).max() < 1e-6:
         raise nothing_turns(source, "every frame has the same object_matrix")

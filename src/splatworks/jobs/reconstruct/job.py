@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from splatworks.capture.assemble import in_object_frame
 from splatworks.capture.colmap import write_colmap
 from splatworks.capture.datasets import open_dataset, split
 from splatworks.capture.lenses import prepare_lenses
@@ -96,7 +97,7 @@ def reconstruct(
         backend = devices.choose(device)
         backend.prepare(training=True)
     with clock.stage("poses"):
-        posed = open_dataset(source) or _find_poses(source, run, seed, overwrite)
+        posed = in_object_frame(open_dataset(source) or _find_poses(source, run, seed, overwrite), source)
     with clock.stage("pictures"):
         train, held_out = split(posed, holdout)
         prepare_lenses(posed.photos)

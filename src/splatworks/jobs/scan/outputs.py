@@ -67,7 +67,7 @@ class Outputs:
         mesh = extract_surface(
             volume, up=up, height=height, skirt=skirt, close_base=close_base, min_piece=_MIN_PIECE, max_hole=1
         )
-        return Shape(mesh, own_surfels(self._splats, mesh, volume.voxel, up, platter), volume.voxel, platter)
+        return Shape(mesh, own_surfels(self._splats, mesh, volume.voxel, up, height), volume.voxel, platter)
 
     def write(self, run: RunFolder, shape: Shape, photos: Sequence[Photo], clock: Stopwatch) -> None:
         """With a mask for each of the `photos`."""

@@ -5,19 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.spatial.transform import Rotation
 
 from splatworks import progress
 from splatworks.errors import SplatworksError
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.mesh import Mesh
 from splatworks.geometry.splats import Splats
-from splatworks.jobs.scan.platter import Platter
 from splatworks.jobs.scan.rig import Rig
 from splatworks.kernels import layout
 from splatworks.meshing import DepthView, near_surface
 from splatworks.rendering.scene import SurfelScene
 
 _SAMPLED_VIEWS, _SAMPLED_PIXELS = 24, 10_000
+_DEPTH = 0.03  # of the object's size: how far from its surface a surfel may lie
+_TIP, _NEAR = 3.0, 3.0  # standard deviations, and voxels
 _REACH = 2.0  # radii of the rig, past which nothing is the object
 
 
@@ -72,12 +74,17 @@ def depth_views(
             update(i + 1)
 
 
-def own_surfels(splats: Splats, mesh: Mesh, voxel: float, up: np.ndarray, platter: Platter | None) -> Splats:
-    """Those that draw the mesh's surface, and not the platter around it."""
-    means = splats.means.cpu().double().numpy() + splats.origin
-    size = float(np.ptp(mesh.vertices, axis=0).max())
-    kept = near_surface(mesh, means, max(4 * voxel, 0.03 * size))
-    if platter:
-        low = means @ up < platter.height + 3 * platter.roughness + voxel
-        kept &= ~low | (near_surface(mesh, means, 2 * voxel) & (means @ up > platter.height + platter.roughness))
+def own_surfels(splats: Splats, mesh: Mesh, voxel: float, up: np.ndarray, cut: float | None) -> Splats:
+    """Those that draw the mesh's surface, and not the platter below the height `cut` or beside the object's foot."""
+    means, wxyz, log_scales = (tensor.cpu().double().numpy() for tensor in splats.tensors[:3])
+    means, size = means + splats.origin, float(np.ptp(mesh.vertices, axis=0).max())
+    kept = near_surface(mesh, means, max(4 * voxel, _DEPTH * size))
+    if cut is not None:
+        kept &= means @ up > cut
+        # Near the platter, a surfel must not reach away from the mesh either.
+        low = np.flatnonzero(kept & (means @ up < cut + _DEPTH * size))
+        arms = Rotation.from_quat(np.roll(wxyz[low], -1, 1)).as_matrix().mT[:, :2] * np.exp(log_scales[low, :2, None])
+        tips = means[low, None] + _TIP * np.concatenate([arms, -arms], axis=1)
+        tips += np.maximum(cut - tips @ up, 0)[..., None] * up
+        kept[low] = near_surface(mesh, tips.reshape(-1, 3), _NEAR * voxel).reshape(-1, 4).all(1)
     return splats.mapped(lambda tensor: tensor[torch.from_numpy(kept).to(tensor.device)])
