@@ -1,0 +1,101 @@
+"""The static splats, drawn once for each camera, so that no training step has to draw them."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from splatworks.geometry import moving
+from splatworks.jobs.stream.studio import CELL, GLANCE, Shots, Studio, changed, glance, grown
+
+_BEHIND = 1.06  # times the static depth; a point up to there is part of that surface
+_REACH = 2.5  # standard deviations
+
+
+@dataclass(frozen=True, eq=False)
+class Plate:
+    """One camera's view of the static splats.
+
+    Attributes:
+        color: (H, W, 3) float32, over white, in the scene's colour.
+        empty: the glance that the camera would record with nothing else there.
+        flaw: (H, W, 3) int16, by which the camera's picture of those splats differs from their drawing.
+        depth: a flat glance; infinite where there is nothing.
+        splats: indices of the static splats that reach the picture.
+        cells, depths, reaches: for each of those, the nearest cell, its depth, and how many cells it spreads from there.
+    """
+
+    color: np.ndarray
+    empty: np.ndarray
+    flaw: np.ndarray
+    depth: np.ndarray
+    splats: np.ndarray
+    cells: np.ndarray
+    depths: np.ndarray
+    reaches: np.ndarray
+
+
+class Backdrop:
+    """The splats of the first-frame model, `values` (N, fields), that are not `hidden`. `first` are its pictures."""
+
+    def __init__(self, studio: Studio, values: np.ndarray, hidden: np.ndarray, first: Shots) -> None:
+        self.studio, self.hidden, static = studio, hidden, values[~hidden]
+        self.table, self.count = studio.pack(static), len(static)
+        gone, means = studio.pack(values[hidden, : moving.FIELDS]), static[:, moving.MEANS].copy()
+        sizes = np.exp(static[:, moving.LOG_SCALES].max(1))
+        self.plates = []
+        for view, picture in enumerate(first.pictures):
+            revealed = grown(studio.cover(view, gone, int(hidden.sum())) > 0.03, 1)
+            self.plates.append(Plate(*self._pictures(view, picture, revealed), *self._places(view, means, sizes)))
+
+    def changes(self, shots: Shots) -> list[np.ndarray]:
+        """For each camera, where its glance shows something else than the static splats."""
+        return [changed(shot, plate.empty) for shot, plate in zip(shots.glances, self.plates, strict=True)]
+
+    def sees(self, view: int, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which points (N, 3) are in view and not behind a static surface, and their pixels in the flat glance."""
+        seen, pixels, depth = self.studio.locate(view, xyz)
+        clear = depth < _BEHIND * self.plates[view].depth[pixels]
+        return seen[clear], pixels[clear]
+
+    def votes(
+        self, xyz: np.ndarray, masks: dict[int, np.ndarray], blocked: list[np.ndarray] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """How many of the views that have masks see each point (N, 3) inside theirs, and how many see it at all."""
+        inside, seeing = np.zeros((2, len(xyz)), np.int32)
+        for view, mask in masks.items():
+            seen, pixels = self.sees(view, xyz)
+            counts = True if blocked is None else ~blocked[view].ravel()[pixels]
+            inside[seen] += mask.ravel()[pixels] & counts
+            seeing[seen] += counts
+        return inside, seeing
+
+    def _pictures(
+        self, view: int, picture: np.ndarray, revealed: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        studio, camera = self.studio, self.studio.cameras[view]
+        planes = np.zeros((5, camera.height, camera.width), np.float32)
+        planes[4] = 1
+        if self.count:
+            image = studio.draw(self.table, self.count, studio.viewport(camera, 1), 4)[1].image
+            planes = image[:, : camera.height, : camera.width].cpu().numpy()
+        color = cv2.merge(list(planes[:3] + planes[4]))
+        drawn = studio.recorded(view, color)
+        # Where the first frame shows the static splats, its picture is a better guide to them than their drawing.
+        empty = picture.copy()
+        cv2.copyTo(drawn, revealed.view(np.uint8).repeat(GLANCE, 0).repeat(GLANCE, 1), empty)
+        depth_sum, transmittance = planes[3:, ::GLANCE, ::GLANCE]
+        depth = np.where(transmittance < 0.5, depth_sum / np.maximum(1 - transmittance, 0.5), np.inf)
+        return color, glance(empty), empty.astype(np.int16) - drawn, depth.ravel()
+
+    def _places(
+        self, view: int, means: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        camera, (x, y, depth) = self.studio.cameras[view], self.studio.project(view, means)
+        x, y = x * (GLANCE / CELL), y * (GLANCE / CELL)
+        column, row = x.clip(0, camera.width // CELL - 1), y.clip(0, camera.height // CELL - 1)
+        reaches = _REACH * camera.fx / CELL * sizes / np.maximum(depth, self.studio.near) + 1.5
+        reaches -= np.hypot(x - column, y - row)
+        splats = np.flatnonzero((depth > self.studio.near) & (reaches > 0))
+        cells = row[splats].astype(np.intp) * (camera.width // CELL) + column[splats].astype(np.intp)
+        return splats, cells, depth[splats], reaches[splats]
