@@ -10,6 +10,8 @@ from splatworks.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from splatworks.errors import SplatworksError as SplatworksError
+    from splatworks.formats.gsv import open_stream as open_stream
+    from splatworks.formats.gsv import write_gsv as write_gsv
     from splatworks.formats.splat_ply import read_ply as read_ply
     from splatworks.formats.splat_ply import write_ply as write_ply
     from splatworks.geometry.camera import Camera as Camera
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from splatworks.geometry.transform import rotate_sh as rotate_sh
     from splatworks.geometry.transform import transform_splats as transform_splats
     from splatworks.jobs.board import board as board
+    from splatworks.jobs.convert import convert as convert
     from splatworks.jobs.evaluate import evaluate as evaluate
     from splatworks.jobs.info import info as info
     from splatworks.jobs.reconstruct import demo as demo
@@ -25,6 +28,9 @@ if TYPE_CHECKING:
     from splatworks.jobs.render import render as render
     from splatworks.jobs.scan import scan as scan
     from splatworks.jobs.scan.design import ScanDesign as ScanDesign
+    from splatworks.jobs.stream import encode_stream as encode_stream
+    from splatworks.jobs.stream import stream as stream
+    from splatworks.jobs.stream.design import StreamDesign as StreamDesign
     from splatworks.rendering.rasterize import Rendering as Rendering
     from splatworks.rendering.rasterize import rasterize as rasterize
 
@@ -35,10 +41,14 @@ _HOMES = {
     "ScanDesign": "jobs.scan.design",
     "Splats": "geometry.splats",
     "SplatworksError": "errors",
+    "StreamDesign": "jobs.stream.design",
     "board": "jobs.board",
+    "convert": "jobs.convert",
     "demo": "jobs.reconstruct",
+    "encode_stream": "jobs.stream",
     "evaluate": "jobs.evaluate",
     "info": "jobs.info",
+    "open_stream": "formats.gsv",
     "rasterize": "rendering.rasterize",
     "read_ply": "formats.splat_ply",
     "reconstruct": "jobs.reconstruct",
@@ -46,6 +56,8 @@ _HOMES = {
     "rotate_sh": "geometry.transform",
     "transform_splats": "geometry.transform",
     "scan": "jobs.scan",
+    "stream": "jobs.stream",
+    "write_gsv": "formats.gsv",
     "write_ply": "formats.splat_ply",
 }
 __all__ = list(_HOMES)

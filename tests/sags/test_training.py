@@ -14,12 +14,13 @@ from splatworks import SagsDesign, SplatworksError, evaluate, info, reconstruct,
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.lenses import views_of
 from splatworks.capture.types import Points
-from splatworks.jobs.reconstruct.models import SagsTraining, Start
+from splatworks.jobs.reconstruct.models import SagsTraining
 from splatworks.jobs.reconstruct.sags import start
 from splatworks.kernels import devices
 from splatworks.training.loop import Trainer
 from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe
+from splatworks.training.start import Start
 
 OPTIONS = {"device": "cpu", "steps": 400, "max_splats": 2000, "holdout": 5}
 

@@ -1,5 +1,8 @@
 """The pixels of photos and of their views. Every function here may be called from several threads."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from splatworks.capture.lens_models import is_pinhole
@@ -9,7 +12,7 @@ from splatworks.capture.resample import area_resize
 from splatworks.capture.types import Photo, Picture, View
 from splatworks.errors import SplatworksError
 
-__all__ = ["decode", "find_mask", "list_photos", "load_photo", "load_picture", "picture_size", "shrink"]
+__all__ = ["cut_view", "decode", "find_mask", "list_photos", "load_photo", "load_picture", "picture_size", "shrink"]
 
 
 def load_photo(photo: Photo) -> Picture:
@@ -19,11 +22,15 @@ def load_photo(photo: Photo) -> Picture:
 
 def load_picture(view: View, width: int, height: int) -> Picture:
     """What `view.camera.resized(width, height)` sees. The mask also excludes pixels that lie outside the photo."""
-    photo = view.photo
-    if is_pinhole(photo.lens):
-        return _load(photo, width, height)
+    return cut_view(view, width, height, partial(_load, view.photo))
+
+
+def cut_view(view: View, width: int, height: int, photo_at: Callable[[int, int], Picture]) -> Picture:
+    """As `load_picture`, given the view's photo at any width and height."""
+    if is_pinhole(view.photo.lens):
+        return photo_at(width, height)
     photo_size, warp = view_warp(view, width, height)
-    source = _load(photo, *photo_size)
+    source = photo_at(*photo_size)
     rgb, alpha = np.stack([warp.apply(plane) for plane in source.rgb]), None
     if source.alpha is not None:
         alpha = warp.apply(source.alpha)

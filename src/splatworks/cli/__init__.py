@@ -24,7 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("Error: out of memory. Try a larger --downscale or a smaller --max-splats.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        hint = " Run the same command with --resume to continue." if command in ("demo", "reconstruct", "scan") else ""
+        resumes = command in ("demo", "reconstruct", "scan", "stream")
+        hint = " Run the same command with --resume to continue." * resumes
         print(f"Interrupted.{hint}", file=sys.stderr)
         return 130
     print(describe(command, result, as_json))

@@ -65,18 +65,27 @@ def describe(command: str, result: Any, as_json: bool) -> str:
         lines = _facts(result)
     elif command == "board":
         lines = [f"Wrote {result.path}. Print it at 100%; its ruler must then measure {result.ruler_mm:g} mm."]
-    elif command == "render":
+    elif command in ("render", "convert"):
         place = result.files[0] if len(result.files) == 1 else f"{result.files[0]} to {result.files[-1]}"
-        lines = [f"Wrote {result.pictures} pictures: {place}"]
+        what = f"{result.pictures} pictures" if command == "render" else f"{len(result.files)} scenes"
+        lines = [f"Wrote {what}: {place}"]
     elif command == "evaluate":
         lines = [f"{view.name}: {_scores(view)}" for view in result.views]
         lines.append(f"Mean of {len(result.views)}: {_scores(result)}")
+        if hasattr(result, "frames"):
+            moving = "" if result.moving_psnr is None else f"; moving pixels {result.moving_psnr:.2f} dB"
+            lines.append(f"Over {len(result.frames)} frames. With colour fitted {result.fitted_psnr:.2f} dB{moving}")
     else:
         lines = [] if result.psnr is None else [f"Held out: {_scores(result)}"]
         if command == "scan":
             lines += [f"Mesh: {result.mesh} ({result.triangles:,} triangles)", f"Textured: {result.textured_mesh}"]
             lines += [f"Masks: {result.masks}"]
-        lines += [f"Scene: {result.scene} ({result.splats:,} splats)", f"Report: {result.folder / 'report.html'}"]
+        if command == "stream":
+            size = result.report["summary"]["mean_frame_bytes"] / 1000
+            lines += [f"Stream: {result.video} ({result.frames:,} frames, {size:.1f} kB each after the first model)"]
+        else:
+            lines += [f"Scene: {result.scene} ({result.splats:,} splats)"]
+        lines += [f"Report: {result.folder / 'report.html'}"]
     return printable("\n".join(lines))
 
 

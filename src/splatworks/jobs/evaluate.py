@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from splatworks.capture.assemble import attach_pictures, image_folder, in_object_frame
 from splatworks.capture.datasets import open_dataset, split
-from splatworks.capture.types import Capture
+from splatworks.capture.types import Capture, Photo
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.kernels import devices
 from splatworks.progress import log
-from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, run_of
+from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, run_of, stream_file
 from splatworks.runs.scoring import Scores, score
+from splatworks.runs.settings import Frames
+
+if TYPE_CHECKING:
+    from splatworks.capture.rig import Offsets
+    from splatworks.runs.stream_scoring import StreamScores
 
 
 @file_errors()
@@ -21,24 +27,53 @@ def evaluate(
     capture: str | Path,
     *,
     holdout: int | str | Sequence[str] | None = None,
+    frames: Frames = None,
+    offsets: "Offsets" = None,
     device: str = "auto",
-) -> Scores:
-    """PSNR and SSIM of a scene against a capture's photos.
+) -> "Scores | StreamScores":
+    """PSNR and SSIM of a scene against a capture's photos, or of a stream against its cameras' footage.
 
     Args:
-        scene: a scene file, a run folder or splats.
+        scene: a scene or stream file, a run folder or splats.
         capture: a posed data set; or the photos or video of a run, if `scene` is still in that run's folder.
         holdout: the photos to score, as for `reconstruct`. By default the data set's test split, or else all.
+        frames: for a stream, "A:B:STEP". By default all.
+        offsets: for a stream, as for `stream`. By default those of its run.
     """
+    if path := stream_file(scene):
+        return _evaluate_stream(path, Path(capture), holdout, frames, offsets, device)
+    if frames is not None or offsets is not None:
+        raise SplatworksError("--frames and --offsets are for streams. Leave them out, or give a .gsv file.")
     drawable = open_scene(scene, devices.choose(device))
     posed = in_object_frame(open_dataset(Path(capture)) or _posed_by_run(scene, Path(capture)), Path(capture))
-    _, photos = split(posed, holdout)
-    if not photos:
-        photos = posed.photos
-        log.info("Scoring all %d photos, whether they were trained on or not. --holdout picks some.", len(photos))
-    if scores := score(drawable, photos):
+    if scores := score(drawable, _to_score(posed, holdout)):
         return scores
     raise SplatworksError(f"The masks of {capture} are all black, so nothing can be scored. White marks what counts.")
+
+
+def _to_score(posed: Capture, holdout: int | str | Sequence[str] | None) -> list[Photo]:
+    if photos := split(posed, holdout)[1]:
+        return photos
+    log.info("Scoring all %d photos, whether they were trained on or not. --holdout picks some.", len(posed.photos))
+    return posed.photos
+
+
+def _evaluate_stream(
+    path: Path, source: Path, holdout: int | str | Sequence[str] | None, frames: Frames, offsets: "Offsets", device: str
+) -> "StreamScores":
+    from splatworks.capture.rig import calibration, open_rig
+    from splatworks.runs.stream_scoring import score_stream
+    from splatworks.runs.streams import open_checked
+
+    (stream, numbers), run = open_checked(path, frames), run_of(path)
+    if offsets is None and run and run.report.exists():
+        offsets = run.read_report()["settings"].get("offsets")
+    rig = open_rig(source, offsets=offsets, fps=stream.fps)
+    if (posed := calibration(rig) or (calibration(rig, run.cameras) if run else None)) is None:
+        raise SplatworksError(
+            f"{source} has no calibration. Add one, or leave {path.name} in its run folder, which has the cameras."
+        )
+    return score_stream(stream, numbers, rig, _to_score(posed, holdout), devices.choose(device))
 
 
 def _posed_by_run(scene: SceneSource, source: Path) -> Capture:

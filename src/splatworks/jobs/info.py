@@ -15,7 +15,7 @@ from splatworks.runs.folder import RunFolder
 
 @file_errors()
 def info(path: str | Path) -> dict[str, Any]:
-    """Facts about a scene file, a run folder, a capture or a video, in the types of JSON. "kind" says which it is."""
+    """Facts about a scene, a stream, a run folder, a capture or a video, in the types of JSON. "kind" says which it is."""
     path = Path(path)
     run = RunFolder(path)
     if path.suffix.lower() == ".ply" and not path.is_dir():
@@ -24,7 +24,11 @@ def info(path: str | Path) -> dict[str, Any]:
         from splatworks.formats.sags import describe_sags
 
         return describe_sags(path)
-    if run.checkpoint.is_file():
+    if (path.suffix.lower() == ".gsv" and not path.is_dir()) or (run.is_unfinished and run.video.is_file()):
+        from splatworks.formats.gsv import describe_gsv
+
+        return describe_gsv(run.video if path.is_dir() else path)
+    if run.is_unfinished:
         return {"kind": "unfinished run", "checkpoint": str(run.checkpoint)}
     if run.report.is_file():
         report = run.read_report()

@@ -24,6 +24,8 @@ from splatworks.rendering.drawing import (
 class Scene(ABC):
     """A scene laid out once for the kernels, without gradients. `means` (N, 3) count from `origin`."""
 
+    near: float | None = None  # the near plane's distance, if the scene has its own
+
     def __init__(self, backend: Backend, means: Tensor, origin: np.ndarray, antialiased: bool) -> None:
         self.backend, self.origin, self.antialiased = backend, origin, antialiased
         self._prepare()
@@ -39,10 +41,13 @@ class Scene(ABC):
     def project(self, viewport: Viewport) -> Projection:
         """The splats on the screen of a camera that counts from `origin`."""
 
+    def projected(self, camera: Camera, downscale: float = 1.0) -> Projection:
+        camera = camera.recentred(self.origin)
+        return self.project(self._viewport(camera, self.near or near_plane(self.means, camera), downscale))
+
     def blend(self, camera: Camera, channels: int = 3, downscale: float = 1.0) -> tuple[Projection, Blended]:
         """Valid until the next drawing. With `downscale`, the camera stands for one that many times larger."""
-        camera = camera.recentred(self.origin)
-        projection = self.project(self._viewport(camera, near_plane(self.means, camera), downscale))
+        projection = self.projected(camera, downscale)
         return projection, self.backend.blend(projection, channels, MIN_TRANSMITTANCE, self._buffers)
 
     def _viewport(self, camera: Camera, near: float, downscale: float) -> Viewport:

@@ -40,6 +40,14 @@ class RunFolder:
         return self.path / "mesh.glb"
 
     @property
+    def video(self) -> Path:
+        return self.path / "video.gsv"
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.checkpoint.is_file() or (self.start.is_file() and self.video.is_file())
+
+    @property
     def masks(self) -> Path:
         return self.path / "masks"
 
@@ -82,7 +90,7 @@ class RunFolder:
             raise SplatworksError(f"{self.path} is a file. Give a folder for the output.")
         if overwrite or (resume and (self.start.exists() or self.report.exists())):
             return
-        if self.checkpoint.exists():
+        if self.is_unfinished:
             raise SplatworksError(
                 f"{self.path} holds an unfinished run. Add --resume to continue it, or --overwrite to start again."
             )
@@ -119,7 +127,10 @@ class Stopwatch:
     def stage(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - started
+        self.add(name, time.perf_counter() - started)
+
+    def add(self, name: str, seconds: float) -> None:
+        self.seconds[name] = self.seconds.get(name, 0.0) + seconds
 
 
 def peak_memory_bytes() -> int | None:

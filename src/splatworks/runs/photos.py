@@ -27,7 +27,7 @@ def readable(
     left_out = left_out | pictures.preload([*views, *(views_of(photo)[0] for photo in held_out)])
     views = [view for view in views if view.photo.name not in left_out]
     _check_enough(photos_of(views), source)
-    _tell_left_out(left_out)
+    tell_left_out(left_out)
     return views, [photo for photo in held_out if photo.name not in left_out], left_out
 
 
@@ -48,7 +48,7 @@ def _check_enough(train: Sequence[Photo], source: Path) -> None:
         )
 
 
-def _tell_left_out(left_out: dict[str, str], shown: int = 10) -> None:
+def tell_left_out(left_out: dict[str, str], shown: int = 10) -> None:
     if left_out:
         lines = [f"{name} {reason}" for name, reason in list(left_out.items())[:shown]]
         lines += [f"and {len(left_out) - shown} more, which the report lists"] * (len(left_out) > shown)

@@ -30,13 +30,24 @@ def open_scene(scene: SceneSource, backend: Backend) -> Scene:
     return SagsScene(read_sags(path), backend)
 
 
+def stream_file(scene: SceneSource) -> Path | None:
+    """The .gsv file, if the scene is one or is the folder of a run that last wrote one."""
+    if isinstance(scene, Splats):
+        return None
+    run = RunFolder(path := Path(scene))
+    if not path.is_dir():
+        return path if path.suffix.lower() == ".gsv" else None
+    times = [file.stat().st_mtime_ns if file.exists() else 0 for file in (run.video, run.own_scene)]
+    return run.video if times[0] > times[1] else None
+
+
 def run_of(scene: SceneSource) -> RunFolder | None:
     """The run that made this scene, if the scene still lies in its folder."""
     if isinstance(scene, Splats):
         return None
     path = Path(scene)
     run = RunFolder(path if path.is_dir() else path.parent)
-    return run if run.cameras.is_dir() and path in (run.path, run.scene, run.compact_scene) else None
+    return run if run.cameras.is_dir() and path in (run.path, run.scene, run.compact_scene, run.video) else None
 
 
 def cameras_of(scene: SceneSource) -> Capture | None:

@@ -122,7 +122,7 @@ class Stream:
                 return
 
     def frame(self, number: int) -> StreamFrame:
-        """Any frame. It is decoded from the seek point before it, or from the frame last asked for if that is nearer."""
+        """Any frame. It is decoded from the seek point before it, or from the last one asked for if nearer."""
         if number not in self.numbers:
             raise SplatworksError(
                 f"{self.path} has no frame {number}. Choose one from {self.numbers[0]} to {self.numbers[-1]}."

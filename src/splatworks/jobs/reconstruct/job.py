@@ -17,20 +17,19 @@ from splatworks.capture.start_points import start_points
 from splatworks.capture.start_points.gaps import gap_points
 from splatworks.capture.types import Capture, Points, View
 from splatworks.errors import SplatworksError, file_errors
-from splatworks.jobs.reconstruct import presets
-from splatworks.jobs.reconstruct.models import PlainTraining, SagsTraining, Start
+from splatworks.jobs.reconstruct.models import PlainTraining, SagsTraining
 from splatworks.jobs.reconstruct.reporting import score_and_report
 from splatworks.jobs.reconstruct.sags.design import DESIGNS, SagsDesign
 from splatworks.kernels import devices
 from splatworks.progress import log
+from splatworks.runs import presets
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.runs.photos import check_room_for_frames, photos_of, readable, training_views
-from splatworks.runs.settings import check_options, check_same, fingerprint
+from splatworks.runs.settings import check_compression, check_options, check_same, fingerprint
 from splatworks.training import checkpoint
 from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe
-
-_COMPRESSIONS = 0.1, 100
+from splatworks.training.start import Start
 
 
 @dataclass(frozen=True)
@@ -167,9 +166,7 @@ def _design(model: str | SagsDesign, compression: float) -> SagsDesign | None:
         raise SplatworksError(f"There is no model {model!r}. Choose gaussians, {' or '.join(DESIGNS)}.")
     if design is None and compression != 1:
         raise SplatworksError("--compression is for the SAGS models. Add --model sags, or use --max-splats.")
-    low, high = _COMPRESSIONS
-    if not low <= compression <= high:
-        raise SplatworksError(f"--compression is {compression!r}. Give a number from {low} to {high}.")
+    check_compression(compression)
     return design
 
 

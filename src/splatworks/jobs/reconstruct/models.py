@@ -1,55 +1,18 @@
 """The models that `reconstruct` can train: how each one starts, and what it writes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
-
-from splatworks.capture.types import Points, View
 from splatworks.formats.splat_ply import write_ply
 from splatworks.jobs.reconstruct.sags.design import SagsDesign
-from splatworks.kernels.backend import Backend
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.training import checkpoint
-from splatworks.training.gaussians import Gaussians
-from splatworks.training.loop import Targets, Trainer
-from splatworks.training.recipe import Recipe
+from splatworks.training.loop import Trainer
 from splatworks.training.seeding import START_SHARE, seed_splats
-
-_FAR = 100  # scene sizes from zero, past which float32 would blur fine detail
-
-
-@dataclass(frozen=True)
-class Start:
-    """What any model starts from. `points` and the cameras' `centers` (V, 3) count from the world point `origin`."""
-
-    backend: Backend
-    recipe: Recipe
-    views: Sequence[View]
-    pictures: Targets
-    points: Points
-    centers: np.ndarray
-    origin: np.ndarray
-
-    @classmethod
-    def of(cls, backend: Backend, recipe: Recipe, views: Sequence[View], pictures: Targets, points: Points) -> "Start":
-        centers, middle = np.array([view.camera.center for view in views]), np.median(points.xyz, axis=0)
-        size = np.median(np.linalg.norm(centers - middle, axis=1))
-        origin = middle if np.linalg.norm(middle) > _FAR * size else np.zeros(3)
-        return cls(backend, recipe, views, pictures, Points(points.xyz - origin, points.rgb), centers - origin, origin)
-
-    @property
-    def pixel_angle(self) -> float:
-        """The radians that a pixel spans at the working size."""
-        return self.recipe.downscale / float(np.median([view.camera.fx for view in self.views]))
+from splatworks.training.start import Start
 
 
 class PlainTraining:
     def __init__(self, start: Start) -> None:
-        points, recipe = start.points, start.recipe
-        splats = seed_splats(points.xyz, points.rgb, start.centers, recipe)
-        self._model = Gaussians(start.backend, splats, recipe, len(start.views), start.pixel_angle)
-        self.trainer = Trainer(self._model, start.views, start.pictures, recipe, points.xyz, start.origin)
+        self._model = start.gaussians()
+        self.trainer = Trainer(self._model, start.views, start.pictures, start.recipe, start.points.xyz, start.origin)
 
     def save(self, run: RunFolder, clock: Stopwatch) -> None:
         with clock.stage("saving"):

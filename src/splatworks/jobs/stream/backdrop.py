@@ -22,7 +22,7 @@ class Plate:
         flaw: (H, W, 3) int16, by which the camera's picture of those splats differs from their drawing.
         depth: a flat glance; infinite where there is nothing.
         splats: indices of the static splats that reach the picture.
-        cells, depths, reaches: for each of those, the nearest cell, its depth, and how many cells it spreads from there.
+        cells, depths, reaches: for each of those, the nearest cell, its depth, and how many cells it spreads over.
     """
 
     color: np.ndarray

@@ -22,7 +22,9 @@ class Channels:
         backend, features = self._studio.backend, np.zeros((self._count, 3), np.float32)
         for channel, value in enumerate(values):
             features[:, channel] = value
-        self._blended = backend.blend(self._projection, backend.upload(features), MIN_TRANSMITTANCE, self._studio.buffers)
+        self._blended = backend.blend(
+            self._projection, backend.upload(features), MIN_TRANSMITTANCE, self._studio.buffers
+        )
         planes = self._blended.image[:, *self._pixels].cpu().numpy()
         return planes[: len(values)].copy(), 1 - planes[3]
 

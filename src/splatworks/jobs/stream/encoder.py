@@ -19,7 +19,7 @@ from splatworks.jobs.stream.quantising import is_sound, steps_for, whole_rows
 from splatworks.jobs.stream.residuals import fit_residuals
 from splatworks.jobs.stream.seeding import seeds
 from splatworks.jobs.stream.seeking import SEED_SIZE, live_splats
-from splatworks.jobs.stream.studio import GLANCE, Shots, Studio, changed, grown
+from splatworks.jobs.stream.studio import GLANCE, Shots, Studio, grown
 from splatworks.jobs.stream.waking import Waking
 from splatworks.jobs.stream.windows import windows_for
 from splatworks.runs.folder import Stopwatch
@@ -81,10 +81,12 @@ class Encoder:
         likely = waking.whole_things(share > 0.8)
         flows = self._flows(backdrop, waking.means[likely] if likely.any() else waking.means, pair)
         masks = self._masks(flows, pair, self._values[:, :FIELDS])
-        return waking.whole_things(waking.in_masks(backdrop, masks) & (share > 0.5), likely)
+        in_masks = waking.in_masks(backdrop, masks)
+        moves = waking.whole_things(in_masks & (share > 0.5), likely)
+        return waking.whole_things(moves, waking.spread(moves, (in_masks & (share > 0.2)) | (share > 0.5)))
 
     def seek_point(self, number: int, shots: Shots) -> tuple[Packet, State]:
-        studio, random = self.studio, self._random(number)
+        random = self._random(number)
         backdrop = self._backdrop_without((self.model.rows[:, CONFIDENCE] > 0) | (not self.design.confidence))
         with self.clock.stage("masks"):
             hidden = self._waking.since(backdrop, shots, {})
@@ -152,7 +154,9 @@ class Encoder:
 
         with self.clock.stage("growth"):
             budget = self._budget(changes)
-            count = min(int(SEEDS * budget), plan.max_live - len(values), sum(map(np.count_nonzero, wanted.values())) // 4)
+            count = min(
+                int(SEEDS * budget), plan.max_live - len(values), sum(map(np.count_nonzero, wanted.values())) // 4
+            )
             new = seeds(backdrop, shots, changes, wanted, count=max(count, 0), size=SEED_SIZE, random=random)
             start = np.concatenate([_split(values, pull * (levels > 0), budget), new])
             windows = windows or (windows_for(backdrop, shots.pictures, changes, new[:, :3]) if len(new) else [])
@@ -186,7 +190,9 @@ class Encoder:
     ) -> np.ndarray:
         """The live splats' confidence in this frame. One whose part starts to move does not wait for masks."""
         if masks is not None:
-            levels = np.rint(SURE * confidence.fitted(levels / SURE, masks, self.studio, values, parts)).astype(np.int64)
+            levels = np.rint(SURE * confidence.fitted(levels / SURE, masks, self.studio, values, parts)).astype(
+                np.int64
+            )
         moves = np.linalg.norm(guide[:, :3], axis=1) > self.design.flow_threshold * pixel
         return np.where(moves[parts.of_splats], SURE, levels)
 
@@ -206,7 +212,9 @@ class Encoder:
             views = choose_key_cameras(backdrop, xyz, self.design.key_cameras)
             return {view: glance_flow(self.method.flow, *(shots.pictures[view] for shots in pair)) for view in views}
 
-    def _masks(self, flows: dict[int, np.ndarray], pair: tuple[Shots, Shots], values: np.ndarray) -> dict[int, np.ndarray]:
+    def _masks(
+        self, flows: dict[int, np.ndarray], pair: tuple[Shots, Shots], values: np.ndarray
+    ) -> dict[int, np.ndarray]:
         masks = confidence.flow_masks(flows, pair, self.design.flow_threshold)
         if not self.design.consistent_masks:
             return masks
@@ -232,7 +240,7 @@ class Encoder:
 
     def _pixel(self, values: np.ndarray) -> float:
         """A pixel's typical width among these splats, or with none among the model's."""
-        return self.studio.pixel_angle * self.studio.distance(values[:, :3] if len(values) else self._waking.means)
+        return self.studio.pixel_angle * (self.studio.distance(values[:, moving.MEANS]) or self.studio.typical_distance)
 
     def _random(self, number: int) -> np.random.Generator:
         return np.random.default_rng([self.plan.seed % 2**64, number])

@@ -23,7 +23,9 @@ def dis_flow(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     matrix = np.append(mixture, -255 * mixture.clip(max=0).sum())[None]
     height, width, _ = before.shape
     margins = 0, max(0, _LEAST_SIDE - height), 0, max(0, _LEAST_SIDE - width)
-    first, second = (cv2.copyMakeBorder(cv2.transform(p, matrix), *margins, cv2.BORDER_REPLICATE) for p in (before, after))
+    first, second = (
+        cv2.copyMakeBorder(cv2.transform(p, matrix), *margins, cv2.BORDER_REPLICATE) for p in (before, after)
+    )
     estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     return estimator.calc(first, second, np.zeros(0, np.float32))[:height, :width]
 

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from splatworks.capture.differences import difference
 from splatworks.jobs.stream.channels import Channels
 from splatworks.jobs.stream.parts import Parts
-from splatworks.jobs.stream.studio import GLANCE, Shots, Studio, difference
+from splatworks.jobs.stream.studio import GLANCE, Shots, Studio
 from splatworks.jobs.stream.windows import Window, shuffled
 from splatworks.kernels import layout
 from splatworks.training.recipe import decay
@@ -32,7 +33,11 @@ def guided(
     twists, table, means = MEMORY * parts.previous, studio.pack(values), values[:, :3]
     targets: dict[int, np.ndarray] = {}
     for _ in range(FLOW_ROUNDS if flows else 0):
-        moved, normal, pull = means + parts.displacements(twists), np.zeros((len(parts), 3, 3)), np.zeros((len(parts), 3))
+        moved, normal, pull = (
+            means + parts.displacements(twists),
+            np.zeros((len(parts), 3, 3)),
+            np.zeros((len(parts), 3)),
+        )
         for view, flow in flows.items():
             channels = Channels(studio, view, table, len(values))
             sums, alpha = channels.blend(*(studio.project(view, moved) - studio.project(view, means))[:2])
@@ -119,7 +124,9 @@ def corrected(
     return Corrected(total(), pull, errors)
 
 
-def _differentiate(studio: Studio, window: Window, table: Tensor, count: int, d_table: Tensor) -> tuple[Tensor, np.ndarray]:
+def _differentiate(
+    studio: Studio, window: Window, table: Tensor, count: int, d_table: Tensor
+) -> tuple[Tensor, np.ndarray]:
     """The drawing of a glance, and the gradient (L, 3) of its loss by the splats' positions."""
     backend, (projection, blended) = studio.backend, studio.draw(table, count, window.levels[GLANCE].viewport)
     screen = backend.blend_backward(projection, blended, window.gradient(blended.image, GLANCE), studio.buffers)

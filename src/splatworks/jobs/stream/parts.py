@@ -60,10 +60,12 @@ class Parts:
         self._units = np.repeat([state.steps.position / 2**moving.SHIFT_BITS, 2.0**-moving.TURN_BITS], 3)
         self.centers, self.previous = state.centers() * state.unit, state.twists * self._units
         self.of_splats, count = state.parts, len(self.centers)
-        self.moves = _displacements(state.rows[:, moving.MEANS] * state.unit - self.centers[state.parts], state.parts, count)
+        self.moves = _displacements(
+            state.rows[:, moving.MEANS] * state.unit - self.centers[state.parts], state.parts, count
+        )
 
         distances, nearest = KDTree(self.centers).query(self.centers, list(range(1, min(_NEIGHBOURS, count) + 1)))
-        self.spacing = max(float(np.median(distances[:, : 5][:, -1])), 2 * pixel)
+        self.spacing = max(float(np.median(distances[:, :5][:, -1])), 2 * pixel)
         slip = np.linalg.norm(self.previous[nearest, :3] - self.previous[:, None, :3], axis=2) / (_APART * pixel)
         weights = np.exp(-0.5 * (distances / self.spacing) ** 2) / (1 + slip**2)
         weights /= weights.sum(1, keepdims=True)

@@ -46,7 +46,11 @@ def fit_residuals(
     def settle(rate: float) -> None:
         sightings = optimizer[:, layout.SEEN, None]
         variance = optimizer[:, layout.VARIANCE : layout.VARIANCE + FIELDS] + EPSILON
-        reach = variance.rsqrt_().mul_(costs).mul_(optimizer[:, layout.VARIANCE_WEIGHT, None].sqrt() * (sightings - seen) * rate)
+        reach = (
+            variance.rsqrt_()
+            .mul_(costs)
+            .mul_(optimizer[:, layout.VARIANCE_WEIGHT, None].sqrt() * (sightings - seen) * rate)
+        )
         residual = settled.lerp_(table, weights).sub_(start)
         table.copy_(residual.sub_(residual.clamp(-reach, reach)).add_(start))
         seen.copy_(sightings)

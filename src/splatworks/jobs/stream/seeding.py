@@ -10,7 +10,7 @@ from splatworks.jobs.stream.studio import Shots
 from splatworks.training.seeding import START_LOGIT
 
 _DEPTHS = 128  # tried along each ray
-_FARTHEST = 30.0  # near planes
+_FARTHEST = 3.0  # typical distances
 _RAYS_AT_ONCE = 2000
 _MISSES = 0.15  # cameras that may see no change at a point, for each one that does
 _ALIKE = 25.0  # levels of 255
@@ -37,7 +37,7 @@ def seeds(
         flat, camera, tint = flat[random.random(len(flat)) < share], studio.glances[view], studio.tints[view]
         along = directions(camera, np.column_stack([flat % camera.width, flat // camera.width]) + 0.5)
         color = (shots.glances[view].reshape(-1, 3)[flat] / 255 - tint[:, 3]) @ np.linalg.pinv(tint[:, :3]).T
-        far = np.minimum(backdrop.plates[view].depth[flat], _FARTHEST * studio.near)
+        far = np.minimum(backdrop.plates[view].depth[flat], _FARTHEST * studio.typical_distance)
         rays.append(np.column_stack([np.broadcast_to(camera.center, along.shape), along, color, far]))
     everything = np.concatenate(rays).astype(np.float32)
     found = [np.zeros((0, 7))]

@@ -28,7 +28,7 @@ def live_splats(
     passes: int,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """(L, FIELDS): what the pictures show besides the static splats. `woken` (N, FIELDS) may still be where they were."""
+    """(L, FIELDS): what the pictures show besides the static splats. `woken` (N, FIELDS) may not have moved yet."""
     studio, by_view = backdrop.studio, dict(enumerate(changes))
     inside, seeing = backdrop.votes(woken[:, moving.MEANS], {view: grown(mask, 1) for view, mask in by_view.items()})
     stayed = woken[inside > 0.7 * seeing]

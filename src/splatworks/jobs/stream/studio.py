@@ -10,9 +10,10 @@ import cv2
 import numpy as np
 from torch import Tensor
 
+from splatworks.capture.differences import difference, over_white
 from splatworks.capture.types import Picture
 from splatworks.geometry.camera import Camera
-from splatworks.geometry.moving import FirstModel
+from splatworks.geometry.moving import MEANS, FirstModel
 from splatworks.kernels import layout
 from splatworks.kernels.backend import Backend, Blended, Projection, Viewport
 from splatworks.rendering.drawing import spread_for, viewport_of
@@ -34,6 +35,7 @@ class Studio:
     """`cameras` are at the working size, which is `downscale` times smaller than the capture's.
 
     Attributes:
+        typical_distance: of the first-frame model from the cameras.
         cameras, glances: padded, and counting from the model's origin.
         counted: (H, W) uint8 for each camera, 255 where a pixel counts.
     """
@@ -61,15 +63,13 @@ class Studio:
         lenses = np.array([[[g.fx, 0, g.cx], [0, g.fy, g.cy], [0, 0, 1]] for g in self.glances])
         self._matrices = (lenses @ np.array([g.cam_from_world[:3] for g in self.glances])).astype(np.float32)
         self._inside = [np.append(mask[::GLANCE, ::GLANCE] > 0, False) for mask in self.counted]
+        self.typical_distance = self.distance(model.rows[:, MEANS] * model.steps.position) or self.near
 
     def __len__(self) -> int:
         return len(self.cameras)
 
     def shots(self, pictures: Sequence[Picture]) -> Shots:
-        whole = []
-        for picture in pictures:
-            planes = [p if picture.alpha is None else cv2.add(p, 255 - picture.alpha) for p in picture.rgb]
-            whole.append(_padded(cv2.merge(planes), cv2.BORDER_REPLICATE))
+        whole = [_padded(over_white(picture), cv2.BORDER_REPLICATE) for picture in pictures]
         return Shots(whole, [glance(picture) for picture in whole])
 
     def project(self, view: int, xyz: np.ndarray) -> np.ndarray:
@@ -88,10 +88,10 @@ class Studio:
         return seen[counts], pixels[counts], depth[seen[counts]]
 
     def distance(self, xyz: np.ndarray) -> float:
-        """How far such points (N, 3) typically are from the cameras that see them."""
+        """How far such points (N, 3) typically are from the cameras that see them; 0 if none does."""
         sample = xyz[:: len(xyz) // 2000 + 1]
         depths = np.concatenate([self.locate(view, sample)[2] for view in range(len(self))])
-        return float(np.median(depths)) if len(depths) else 10 * self.near
+        return float(np.median(depths)) if len(depths) else 0.0
 
     def viewport(self, camera: Camera, level: int) -> Viewport:
         """For a camera that is `level` times smaller than the working size."""
@@ -121,12 +121,6 @@ class Studio:
 
 def glance(picture: np.ndarray) -> np.ndarray:
     return cv2.resize(picture, None, fx=1 / GLANCE, fy=1 / GLANCE, interpolation=cv2.INTER_AREA)
-
-
-def difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(H, W) uint8, the largest difference in any channel of two pictures."""
-    red, green, blue = cv2.split(cv2.absdiff(first, second))
-    return cv2.max(cv2.max(red, green), blue)
 
 
 def changed(first: np.ndarray, second: np.ndarray) -> np.ndarray:

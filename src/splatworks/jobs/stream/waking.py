@@ -4,12 +4,13 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
+from splatworks.capture.differences import difference
 from splatworks.geometry import moving
 from splatworks.jobs.stream.backdrop import Backdrop
-from splatworks.jobs.stream.studio import CHANGE, GLANCE, Shots, difference, grown
+from splatworks.jobs.stream.studio import CHANGE, GLANCE, Shots, grown
 
 _NEIGHBOURS = 12
-_LEAST = 20  # splats; fewer are not worth drawing the backdrop again
+_LEAST = 12  # splats; fewer are not worth drawing the backdrop again
 
 
 class Waking:
@@ -41,6 +42,13 @@ class Waking:
             wholes |= wholes[self._nearest].mean(1) > 0.55
         return wholes
 
+    def spread(self, marked: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """The marked ones, and the allowed ones that hang together with them."""
+        marked, rest = marked.copy(), np.flatnonzero(allowed & ~marked)
+        while (joins := marked[self._nearest[rest]].mean(1) > 0.2).any():
+            marked[rest[joins]], rest = True, rest[~joins]
+        return marked
+
     def gone(self, backdrop: Backdrop, shots: Shots, suspects: np.ndarray) -> np.ndarray:
         """Those of the suspects that the cameras now see past. A wall with someone in front of it is not gone."""
         studio, rest = backdrop.studio, self._values[~(suspects | backdrop.hidden)]
@@ -53,7 +61,9 @@ class Waking:
                 image = studio.draw(table, len(rest), studio.viewport(camera, GLANCE))[1].image
                 planes = image[:, : camera.height, : camera.width].cpu().numpy()
                 without = studio.recorded(view, cv2.merge(list(planes[:3] + planes[3])))
-                kept, hidden = (difference(shot, e).ravel()[pixels].astype(int) for e in (backdrop.plates[view].empty, without))
+                kept, hidden = (
+                    difference(shot, e).ravel()[pixels].astype(int) for e in (backdrop.plates[view].empty, without)
+                )
                 is_clear = (np.minimum(kept, hidden) < CHANGE) & (np.abs(kept - hidden) > CHANGE)
                 verdicts[np.flatnonzero(suspects)[seen]] += is_clear * np.sign(kept - hidden)
         return suspects & (verdicts + verdicts[self._nearest].mean(1) > 1)
@@ -66,9 +76,12 @@ class Waking:
         blocked: list[np.ndarray] | None = None,
     ) -> np.ndarray:
         """The backdrop's hidden ones, and those that the pictures or the motion masks add to them."""
-        suspects = (self.changing(backdrop, backdrop.changes(shots), blocked) > 0.5) & ~backdrop.hidden
-        marked = self.gone(backdrop, shots, self.whole_things(suspects) & ~backdrop.hidden)
+        changes = backdrop.changes(shots)
+        share = self.changing(backdrop, changes)
+        hidden = backdrop.hidden | self.gone(backdrop, shots, self.whole_things(share > 0.4) & ~backdrop.hidden)
         if masks:
-            marked |= suspects & self.in_masks(backdrop, masks, blocked)
-        hidden = self.whole_things(marked, backdrop.hidden)
+            hidden |= self.in_masks(backdrop, masks, blocked) & (self.changing(backdrop, changes, blocked) > 0.5)
+        hidden = self.whole_things(hidden, backdrop.hidden)
+        if masks:
+            hidden = self.whole_things(hidden, self.spread(hidden, self.in_masks(backdrop, masks) & (share > 0.4)))
         return hidden if (hidden & ~backdrop.hidden).sum() >= _LEAST else backdrop.hidden

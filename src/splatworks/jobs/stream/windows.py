@@ -38,7 +38,7 @@ class _Level:
 
 
 class Window:
-    """One camera's `active` cells, (rows, columns) bool. `change` is a glance, and `front` indexes the static splats."""
+    """One camera's `active` cells, (rows, columns) bool. `change` is a glance, and `front` indexes static splats."""
 
     def __init__(
         self,

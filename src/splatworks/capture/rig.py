@@ -1,0 +1,158 @@
+"""Several fixed cameras that film at once: their calibration, and their frames in step."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from splatworks.capture.assemble import settle
+from splatworks.capture.datasets import open_dataset
+from splatworks.capture.footage import Footage, find_footage
+from splatworks.capture.lens_models import resize_lens
+from splatworks.capture.picture_files import same_shape, without_suffix
+from splatworks.capture.types import Capture, Photo, Picture
+from splatworks.errors import SplatworksError
+from splatworks.files import atomic
+from splatworks.progress import log
+
+Offsets = str | Mapping[str, float] | None
+_FOLDER_RATE = Fraction(30)
+
+
+@dataclass(frozen=True, eq=False)
+class Rig:
+    """By camera name: its footage, and the seconds into that at which frame 0 of the stream falls."""
+
+    path: Path
+    footage: dict[str, Footage]
+    offsets: dict[str, float]
+    fps: Fraction
+
+    def length(self, names: Sequence[str]) -> int:
+        """How many frames these cameras claim to have in common, or 0 if one does not say."""
+        own = [(self.footage[name], self.offsets[name]) for name in names]
+        return max(0, min(round((f.length / (f.rate or self.fps) - offset) * self.fps) for f, offset in own))
+
+    def frames(self, names: Sequence[str], numbers: range) -> Iterator[tuple[int, list[Picture]]]:
+        """Each of those frames' number and pictures, until one of the cameras ends."""
+        clocks = [self.footage[name].pictures(self.fps, self.offsets[name]) for name in names]
+        for number, loads in zip(range(numbers.stop), zip_longest(*clocks), strict=False):
+            if ended := [self.footage[name].path.name for name, load in zip(names, loads, strict=True) if load is None]:
+                log.warning("Stopping before frame %d, where %s ended and other cameras go on.", number, _some(ended))
+                return
+            if number in numbers:
+                yield number, [load() for load in loads]
+
+    def first(self, names: Sequence[str], numbers: range) -> list[Picture]:
+        for _, pictures in self.frames(names, numbers):
+            return pictures
+        raise SplatworksError(
+            f"The cameras of {self.path} have no frame {numbers.start} in common. Check --frames and --offsets."
+        )
+
+
+def camera_name(photo: Photo) -> str:
+    """Of a photo in a rig's capture."""
+    return without_suffix(photo.name)
+
+
+def open_rig(path: Path, *, offsets: Offsets = None, fps: float | Fraction | None = None) -> Rig:
+    """`fps` is by default the slowest video's rate. Folders of frames are taken to have it."""
+    if not path.is_dir():
+        raise SplatworksError(f"{path} is not a folder. Give one that holds a video for each camera.")
+    if fps is not None and not 0.01 <= fps <= 100_000:
+        raise SplatworksError(f"--fps is {fps}. Give a rate from 0.01 to 100000.")
+    footage = {each.name: each for each in find_footage(path)}
+    rates = {name: each.rate for name, each in footage.items() if each.rate}
+    rate = Fraction(fps or min(rates.values(), default=_FOLDER_RATE)).limit_denominator(1001)
+    if others := [f"{name} ({float(own):.5g})" for name, own in rates.items() if abs(own / rate - 1) > 1e-4]:
+        log.warning(
+            "The stream has %.5g frames a second. Taking the nearest frame in time from %s.", rate, _some(others)
+        )
+    seconds = dict.fromkeys(footage, 0.0) | _offsets(offsets, footage)
+    return Rig(path, footage, {name: value - min(0, *seconds.values()) for name, value in seconds.items()}, rate)
+
+
+def calibration(rig: Rig, cameras: Path | None = None) -> Capture | None:
+    """The capture at `cameras`, or beside the footage, with a photo `<camera name>.png` for each posed camera."""
+    source = cameras or rig.path
+    if (capture := open_dataset(source, need_images=False)) is None:
+        return None
+    by_name = {name.casefold(): footage for name, footage in rig.footage.items()}
+    if capture.kind == "llff":
+        rows = sorted([*(photo.name for photo in capture.photos), *capture.left_out])
+        if len(rows) != len(by_name):
+            raise SplatworksError(
+                f"{source} has {len(rows)} poses for {len(by_name)} cameras. poses_bounds.npy goes by order alone, "
+                "so give exactly the posed cameras."
+            )
+        by_name = dict(zip((without_suffix(row).casefold() for row in rows), by_name.values(), strict=True))
+    outcomes: list[Photo | str] = []
+    for photo in capture.photos:
+        parts = without_suffix(photo.name).casefold().split("/")
+        footage = next((by_name.pop(part) for part in reversed(parts) if part in by_name), None)
+        outcomes.append(_filmed(photo, footage) if footage else "has no footage")
+    if sum(isinstance(outcome, Photo) for outcome in outcomes) < 2:
+        raise SplatworksError(
+            f"The cameras of {source} ({_some([photo.name for photo in capture.photos])}) do not match the footage "
+            f"({_some([each.path.name for each in rig.footage.values()])}). Name each image after its video."
+        )
+    capture = settle(capture, outcomes, source)
+    return replace(capture, left_out=capture.left_out | {each.path.name: "has no pose" for each in by_name.values()})
+
+
+def find_calibration(rig: Rig, numbers: range, run: Path, seed: int) -> Capture:
+    """Pose the cameras from their first frames, which are kept in the run's work folder."""
+    from splatworks.capture.poses import find_poses
+
+    folder, names = run / "work" / "first-frames", list(rig.footage)
+    files = [folder / f"{name}.png" for name in names]
+    for stale in set(folder.glob("*.png")) - set(files):
+        stale.unlink()
+    for file, picture in zip(files, rig.first(names, numbers), strict=True):
+        pixels = picture.rgb.transpose(1, 2, 0)
+        # An untouched file lets a later run reuse the poses.
+        if not (file.exists() and np.array_equal(np.asarray(Image.open(file)), pixels)):
+            with atomic(file) as partial:
+                Image.fromarray(pixels).save(partial, compress_level=1)
+    capture = find_poses(folder, run, seed=seed)
+    return replace(capture, photos=[replace(photo, path=None) for photo in capture.photos])
+
+
+def _filmed(photo: Photo, footage: Footage) -> Photo:
+    (width, height), lens = footage.size, photo.lens
+    if not same_shape(footage.size, (lens.width, lens.height)):
+        raise SplatworksError(
+            f"{footage.path} is {width} x {height}, but its camera is {lens.width} x {lens.height}, another shape. "
+            "Use the footage that the calibration was made for, not a cropped or turned copy."
+        )
+    return Photo(f"{footage.name}.png", resize_lens(lens, width, height), photo.cam_from_world, is_test=photo.is_test)
+
+
+def _offsets(offsets: Offsets, footage: dict[str, Footage]) -> dict[str, float]:
+    entries = (
+        [entry.rpartition("=")[::2] for entry in offsets.split(",") if entry.strip()]
+        if isinstance(offsets, str)
+        else (offsets or {}).items()
+    )
+    seconds = {}
+    for name, value in entries:
+        try:
+            seconds[name.strip()] = number = float(value)
+        except ValueError:
+            number = math.nan
+        if name.strip() not in footage or not math.isfinite(number):
+            raise SplatworksError(
+                f"Cannot use the offset {name}={value}. Give seconds for cameras among {_some(list(footage))}, "
+                f"as in --offsets {next(iter(footage))}=0.1"
+            )
+    return seconds
+
+
+def _some(names: Sequence[str], shown: int = 5) -> str:
+    return ", ".join(names[:shown]) + f" and {len(names) - shown} more" * (len(names) > shown)

@@ -1,0 +1,136 @@
+"""A stream's scores against cameras' footage. Which pixels move is decided from that footage alone."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from splatworks import progress
+from splatworks.capture.differences import difference, over_white
+from splatworks.capture.lenses import coverage, prepare_lenses
+from splatworks.capture.rig import Rig, camera_name
+from splatworks.capture.types import Photo, Picture
+from splatworks.errors import SplatworksError
+from splatworks.formats.gsv import Stream
+from splatworks.kernels.backend import Backend
+from splatworks.runs.scenes import photograph
+from splatworks.runs.scoring import ViewScore, compare
+from splatworks.runs.streams import FrameScene
+
+_MOVES = 10  # levels of 255 by which a pixel, averaged with its neighbours, differs from the frame scored before
+_HOLES, _MARGIN = 0.02, 0.05  # of the longer side: holes among moving pixels that close, and the gap to static ones
+
+
+@dataclass(frozen=True)
+class FrameScore:
+    """Means over cameras; see StreamScores. The first frame scored has no `moving_psnr` or `flicker`."""
+
+    frame: int
+    psnr: float
+    ssim: float
+    fitted_psnr: float
+    moving_psnr: float | None
+    flicker: float | None
+
+
+@dataclass(frozen=True)
+class StreamScores:
+    """Means over `frames`, and for each camera in `views`.
+
+    Attributes:
+        fitted_psnr: after the affine change of colour that brings each render closest to its picture.
+        moving_psnr: over the pixels that move. None if none do.
+        flicker: the mean absolute change between consecutive renders where nothing moves, in levels of 255.
+    """
+
+    psnr: float
+    ssim: float
+    fitted_psnr: float
+    moving_psnr: float | None
+    flicker: float | None
+    views: list[ViewScore]
+    frames: list[FrameScore]
+
+
+def moving_pixels(before: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """(H, W) bool, from two pictures (H, W, 3) uint8."""
+    differs = (difference(cv2.blur(before, (3, 3)), cv2.blur(now, (3, 3))) > _MOVES).view(np.uint8)
+    return cv2.morphologyEx(differs, cv2.MORPH_CLOSE, _square(_HOLES, differs)).view(bool)
+
+
+def psnr_over(rendered: np.ndarray, picture: np.ndarray, pixels: np.ndarray) -> float:
+    """Of a render (H, W, 3) from 0 to 1, against a uint8 picture, where `pixels` (H, W) holds. NaN if nowhere."""
+    if not (count := np.count_nonzero(pixels)):
+        return math.nan
+    error = cv2.norm(rendered, picture * np.float32(1 / 255), cv2.NORM_L2SQR, pixels.view(np.uint8))
+    return -10 * math.log10(max(error / (3 * count), 1e-10))
+
+
+def score_stream(
+    stream: Stream,
+    numbers: range,
+    rig: Rig,
+    photos: Sequence[Photo],
+    backend: Backend,
+    observe: Callable[[FrameScene, Photo, Picture, np.ndarray], None] | None = None,
+) -> StreamScores:
+    """`observe` is shown each frame's scene, and each photo with its pixels and its render."""
+    prepare_lenses(photos)
+    buffers, covered = backend.buffers(), [coverage(photo) for photo in photos]
+    before: dict[Photo, tuple[np.ndarray, np.ndarray]] = {}
+    frames, sums = [], np.zeros((len(photos), 2))
+    with progress.task("Scoring", len(numbers)) as update:
+        for number, pictures in rig.frames([camera_name(photo) for photo in photos], numbers):
+            scene, rows = FrameScene(stream.frame(number), backend), []
+            for photo, picture, counts in zip(photos, pictures, covered, strict=True):
+                rendered, pixels = np.ascontiguousarray(photograph(scene, photo)), over_white(picture)
+                masked = Picture(picture.rgb, picture.alpha, None if counts is None else counts * np.uint8(255))
+                counts = np.ones(pixels.shape[:2], bool) if counts is None else counts
+                plain = compare(rendered, masked, backend, buffers) or (math.nan, math.nan)
+                fitted = psnr_over(_fitted(rendered, pixels, counts), pixels, counts)
+                rows.append((*plain, fitted, *_in_time(before.get(photo), rendered, pixels, counts)))
+                before[photo] = rendered, pixels
+                if observe:
+                    observe(scene, photo, picture, rendered)
+            sums += np.array(rows)[:, :2]
+            psnr, ssim, fitted, *others = map(_mean, zip(*rows, strict=True))
+            frames.append(FrameScore(number, psnr or 0.0, ssim or 0.0, fitted or 0.0, others[0], others[1]))
+            update(len(frames))
+    if not frames:
+        raise SplatworksError(f"{rig.path} ends before frame {numbers.start}. Give the footage that the stream is of.")
+    views = [
+        ViewScore(camera_name(photo), *own) for photo, own in zip(photos, (sums / len(frames)).tolist(), strict=True)
+    ]
+    psnr, ssim = (sums.mean(0) / len(frames)).tolist()
+    moving, flicker = _mean([frame.moving_psnr for frame in frames]), _mean([frame.flicker for frame in frames])
+    return StreamScores(psnr, ssim, float(np.mean([f.fitted_psnr for f in frames])), moving, flicker, views, frames)
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None and not math.isnan(value)]
+    return sum(known) / len(known) if known else None
+
+
+def _square(share: float, picture: np.ndarray) -> np.ndarray:
+    return np.ones((int(share * max(picture.shape)) | 1,) * 2, np.uint8)
+
+
+def _fitted(rendered: np.ndarray, picture: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    sample = np.s_[:: max(1, len(counts) // 120), :: max(1, len(counts) // 120)]
+    ours, theirs = rendered[sample][counts[sample]].astype(float), picture[sample][counts[sample]] / 255
+    matrix = np.linalg.lstsq(np.column_stack([ours, np.ones(len(ours))]), theirs, rcond=None)[0]
+    return cv2.transform(rendered, matrix.T).clip(0, 1)
+
+
+def _in_time(
+    before: tuple[np.ndarray, np.ndarray] | None, rendered: np.ndarray, picture: np.ndarray, counts: np.ndarray
+) -> tuple[float, float]:
+    """The PSNR over moving pixels, and the flicker. `before` is the earlier render and picture."""
+    if before is None:
+        return math.nan, math.nan
+    moves = moving_pixels(before[1], picture)
+    static = counts & ~cv2.dilate(moves.view(np.uint8), _square(2 * _MARGIN, moves)).view(bool)
+    change = cv2.norm(rendered, before[0], cv2.NORM_L1, static.view(np.uint8))
+    return psnr_over(rendered, picture, moves & counts), 85 * change / static.sum() if static.any() else math.nan
