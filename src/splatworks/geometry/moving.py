@@ -148,10 +148,9 @@ class State:
         parts = np.concatenate([self.parts[change.kept], change.added_parts])
         order, used = parts.argsort(kind="stable"), np.bincount(parts, minlength=len(change.twists)) > 0
         twists = np.pad(change.twists, ((0, len(used) - len(change.twists)), (0, 0)))[used]
-        return State(
-            self.steps, self.hidden | change.hidden if change.hidden.any() else self.hidden,
-            np.concatenate([rows, _FINE * change.added])[order], (used.cumsum() - 1)[parts[order]], twists, travel[order],
-        )  # fmt: skip
+        hidden = self.hidden | change.hidden if change.hidden.any() else self.hidden
+        rows = np.concatenate([rows, _FINE * change.added])[order]
+        return State(self.steps, hidden, rows, (used.cumsum() - 1)[parts[order]], twists, travel[order])
 
 
 def _shifted(values: np.ndarray, bits: int) -> np.ndarray:

@@ -42,6 +42,12 @@ class Splats:
         if self.sh.shape not in [(n, k, 3) for k in SH_COUNTS]:
             raise ValueError(f"sh must have shape ({n}, K, 3) with K in {SH_COUNTS}; got {tuple(self.sh.shape)}")
 
+    @classmethod
+    def from_rows(cls, rows: Tensor, origin: np.ndarray) -> "Splats":
+        """From (N, 11 + 3 K): each splat's values in the order of the constructor. They are shared, not copied."""
+        means, wxyz, log_scales, logits, sh = rows.tensor_split([3, 7, 10, 11], 1)
+        return cls(means, wxyz, log_scales, logits[:, 0], sh.unflatten(1, (-1, 3)), origin)
+
     def __len__(self) -> int:
         return len(self.means)
 

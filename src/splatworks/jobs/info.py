@@ -15,7 +15,7 @@ from splatworks.runs.folder import RunFolder
 
 @file_errors()
 def info(path: str | Path) -> dict[str, Any]:
-    """Facts about a scene, a stream, a run folder, a capture or a video, in the types of JSON. "kind" says which it is."""
+    """Facts about a scene, stream, run folder, capture or video, in the types of JSON. "kind" says which it is."""
     path = Path(path)
     run = RunFolder(path)
     if path.suffix.lower() == ".ply" and not path.is_dir():

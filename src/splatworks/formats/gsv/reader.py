@@ -192,10 +192,7 @@ class Stream:
         static = self._static[1]
         values = np.zeros((len(static) + len(state.rows), static.shape[1]), np.float32)
         values[: len(static)], values[len(static) :, : moving.FIELDS] = static, state.values()
-        table = torch.from_numpy(values)
-        means, wxyz, log_scales = (table[:, part] for part in (moving.MEANS, moving.WXYZ, moving.LOG_SCALES))
-        sh = table[:, moving.COLOR.start :].unflatten(1, (-1, 3))
-        splats = Splats(means, wxyz, log_scales, table[:, moving.OPACITY], sh, self.model.origin)
+        splats = Splats.from_rows(torch.from_numpy(values), self.model.origin)
         confidence = state.rows[:, moving.CONFIDENCE].astype(np.float32) / moving.SURE
         motion = state.travel.astype(np.float32) * state.unit
         return StreamFrame(number, splats, motion, confidence, self.model.near)

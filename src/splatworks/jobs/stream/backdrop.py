@@ -49,7 +49,9 @@ class Backdrop:
             self.plates.append(Plate(*self._pictures(view, picture, revealed), *self._places(view, means, sizes)))
 
     def changes(self, shots: Shots) -> list[np.ndarray]:
-        """For each camera, where its glance shows something else than the static splats."""
+        """For each camera, where its glance shows something else than the static splats. With none, everywhere."""
+        if not self.count:
+            return [np.ones(shot.shape[:2], bool) for shot in shots.glances]
         return [changed(shot, plate.empty) for shot, plate in zip(shots.glances, self.plates, strict=True)]
 
     def sees(self, view: int, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

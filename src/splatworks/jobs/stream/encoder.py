@@ -3,56 +3,24 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from splatworks.formats.gsv.packets import Kind, Packet
 from splatworks.formats.gsv.payloads import pack_change
 from splatworks.geometry import moving
-from splatworks.geometry.moving import COLUMNS, CONFIDENCE, FIELDS, SURE, Change, FirstModel, State
-from splatworks.jobs.stream import confidence, motion
+from splatworks.geometry.moving import CONFIDENCE, FIELDS, Change, FirstModel, State
+from splatworks.jobs.stream import confidence
 from splatworks.jobs.stream.backdrop import Backdrop
 from splatworks.jobs.stream.confidence import Segmenter
 from splatworks.jobs.stream.design import StreamDesign
 from splatworks.jobs.stream.flow import FlowEstimator, choose_key_cameras, glance_flow
-from splatworks.jobs.stream.parts import Parts, grouped, joined
+from splatworks.jobs.stream.parts import grouped
+from splatworks.jobs.stream.plan import Plan
 from splatworks.jobs.stream.quantising import is_sound, steps_for, whole_rows
-from splatworks.jobs.stream.residuals import fit_residuals
-from splatworks.jobs.stream.seeding import seeds
-from splatworks.jobs.stream.seeking import SEED_SIZE, live_splats
-from splatworks.jobs.stream.studio import GLANCE, Shots, Studio, grown
+from splatworks.jobs.stream.seeking import live_splats
+from splatworks.jobs.stream.studio import Shots, Studio, grown
+from splatworks.jobs.stream.tracking import Tracking
 from splatworks.jobs.stream.waking import Waking
-from splatworks.jobs.stream.windows import windows_for
 from splatworks.runs.folder import Stopwatch
-from splatworks.training.density import split
-
-LEAST_BUDGET = 300
-SPLITS = 0.02  # share of the budget that may split in a frame
-SEEDS = 0.1  # and that may be seeded
-UNEXPLAINED = 0.2  # an error, from 0 to 1, that calls for new splats
-LEAST_WEIGHT = 0.3  # pixels that a splat must fill in all views together
-TURNOVER = 0.01
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What the encoder spends on a frame.
-
-    Attributes:
-        segment: frames from one seek point to the next.
-        seek_passes, offset_passes, residual_passes: through the cameras.
-        density: live splats for each pixel that a camera typically sees change.
-        max_live: the most live splats that it grows to.
-        compression: above 1 for sparser residuals.
-    """
-
-    segment: int
-    seek_passes: int
-    offset_passes: int
-    residual_passes: int
-    density: float
-    max_live: int
-    compression: float = 1.0
-    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -86,19 +54,15 @@ class Encoder:
         return waking.whole_things(moves, waking.spread(moves, (in_masks & (share > 0.2)) | (share > 0.5)))
 
     def seek_point(self, number: int, shots: Shots) -> tuple[Packet, State]:
-        random = self._random(number)
+        """The packet, and the state that it decodes to."""
         backdrop = self._backdrop_without((self.model.rows[:, CONFIDENCE] > 0) | (not self.design.confidence))
         with self.clock.stage("masks"):
             hidden = self._waking.since(backdrop, shots, {})
         backdrop = self._backdrop_without(hidden)
         with self.clock.stage("seek_points"):
-            changes = self._changes(backdrop, shots)
-            values = live_splats(
-                backdrop, shots, changes, self._values[hidden, :FIELDS], budget=self._budget(changes),
-                passes=self.plan.seek_passes, random=random,
-            )  # fmt: skip
+            values = live_splats(backdrop, shots, self._values[hidden, :FIELDS], self.plan, number)
             values = values[is_sound(values)]
-            state = State.at_seek_point(self.model, steps_for(self._pixel(values), 1.0))
+            state = State.at_seek_point(self.model, steps_for(self.studio.pixel_among(values[:, moving.MEANS]), 1.0))
             change = _adding(state, hidden, values)
         return Packet(Kind.SEEK_POINT, number, pack_change(state, change, seek_point=True)), state.after(change)
 
@@ -113,88 +77,16 @@ class Encoder:
             with self.clock.stage("masks"):
                 masks = self._masks(flows, pair, state.values())
                 working = self._woken(backdrop, state, pair[1], masks)
-        change = self._tracked(number, state, working, pair, flows, masks)
-        return Packet(Kind.CHANGE, number, pack_change(state, change, seek_point=False)), state.after(change)
-
-    def _tracked(
-        self,
-        number: int,
-        state: State,
-        working: State,
-        pair: tuple[Shots, Shots],
-        flows: dict[int, np.ndarray],
-        masks: dict[int, np.ndarray] | None,
-    ) -> Change:
-        """`working` is the state with the splats that have just woken, which follow the others."""
-        studio, design, plan, random, shots = self.studio, self.design, self.plan, self._random(number), pair[1]
-        backdrop, values, old = self._backdrop_without(working.hidden), working.values(), len(state.rows)
-        changes, pixel = self._changes(backdrop, shots), self._pixel(values)
-        levels, twists, pull = working.rows[:, CONFIDENCE], working.twists, np.zeros(len(values))
-        wanted = dict(enumerate(changes))
-        if not len(values):
-            windows = []
-        else:
+        tracking = Tracking(self._backdrop_without(working.hidden), working, pair, self.plan, self.design, number)
+        if len(working.rows):
             with self.clock.stage("flow"):
-                parts = Parts(working, pixel)
-                guide = motion.guided(studio, parts, values, flows if design.flow else {}, pair)
-            with self.clock.stage("masks"):
-                levels = self._levels(levels, values, parts, guide, masks, pixel)
-            with self.clock.stage("windows"):
-                moved = values[:, moving.MEANS] + parts.displacements(guide)
-                windows = windows_for(backdrop, shots.pictures, changes, moved[levels > 0])
+                tracking.follow_flow(flows, masks)
             with self.clock.stage("offset"):
-                speed = design.offset * pixel * parts.sums(levels / SURE) / parts.sums(np.ones(len(levels)))
-                found = motion.corrected(
-                    studio, parts, values, guide * (parts.sums(levels) > 0)[:, None], windows=windows,
-                    passes=plan.offset_passes if design.offset else 1, speed=speed, random=random,
-                )  # fmt: skip
-            twists, pull = parts.rounded(found.twists), found.pull
-            values = np.where(levels[:, None] > 0, working.values(working.twisted(twists)), values)
-            wanted = {v: ~grown(errors < UNEXPLAINED, 1) & changes[v] for v, errors in found.errors.items()}
-
-        with self.clock.stage("growth"):
-            budget = self._budget(changes)
-            count = min(
-                int(SEEDS * budget), plan.max_live - len(values), sum(map(np.count_nonzero, wanted.values())) // 4
-            )
-            new = seeds(backdrop, shots, changes, wanted, count=max(count, 0), size=SEED_SIZE, random=random)
-            start = np.concatenate([_split(values, pull * (levels > 0), budget), new])
-            windows = windows or (windows_for(backdrop, shots.pictures, changes, new[:, :3]) if len(new) else [])
-        trained, kept = start, np.ones(len(start), bool)
-        if windows:
-            with self.clock.stage("residuals"):
-                trust = np.pad(levels, (0, len(start) - len(levels)), constant_values=SURE).astype(np.float32) / SURE
-                trained, weight = fit_residuals(
-                    studio, start, trust, np.arange(len(start)) >= old, windows=windows, passes=plan.residual_passes,
-                    steps=state.steps, pixel=pixel, offset=design.offset, sparsity=plan.compression, random=random,
-                )  # fmt: skip
-            excess = min(TURNOVER, max(0.0, len(start) / budget - 1 + TURNOVER))
-            kept = is_sound(trained) & (weight > max(LEAST_WEIGHT, np.quantile(weight, excess))) | (trust == 0)
-
-        own, added = kept[:old], trained[old:][kept[old:]]
-        residuals = np.zeros((own.sum(), COLUMNS), np.int64)
-        residuals[:, :FIELDS] = state.steps.rounded((trained[:old] - values[:old])[own]) * (levels[:old][own, None] > 0)
-        residuals[:, CONFIDENCE] = (levels[:old] - state.rows[:, CONFIDENCE])[own]
-        order, added_parts = joined(added, trained[:old][own, :3], state.parts[own], len(state.twists))
-        rows = whole_rows(added[order], state.steps)
-        return Change(working.hidden & ~state.hidden, own, twists[: len(state.twists)], residuals, rows, added_parts)
-
-    def _levels(
-        self,
-        levels: np.ndarray,
-        values: np.ndarray,
-        parts: Parts,
-        guide: np.ndarray,
-        masks: dict[int, np.ndarray] | None,
-        pixel: float,
-    ) -> np.ndarray:
-        """The live splats' confidence in this frame. One whose part starts to move does not wait for masks."""
-        if masks is not None:
-            levels = np.rint(SURE * confidence.fitted(levels / SURE, masks, self.studio, values, parts)).astype(
-                np.int64
-            )
-        moves = np.linalg.norm(guide[:, :3], axis=1) > self.design.flow_threshold * pixel
-        return np.where(moves[parts.of_splats], SURE, levels)
+                tracking.add_offset()
+        with self.clock.stage("residuals"):
+            tracking.grow()
+            change = tracking.change_from(state)
+        return Packet(Kind.CHANGE, number, pack_change(state, change, seek_point=False)), state.after(change)
 
     def _woken(self, backdrop: Backdrop, state: State, shots: Shots, masks: dict[int, np.ndarray]) -> State:
         studio, table = self.studio, self.studio.pack(state.values())
@@ -228,35 +120,9 @@ class Encoder:
                 self._backdrop = Backdrop(self.studio, self._values, hidden, self.first)
         return self._backdrop
 
-    def _changes(self, backdrop: Backdrop, shots: Shots) -> list[np.ndarray]:
-        changes = backdrop.changes(shots)
-        return changes if self.design.confidence else [np.ones_like(change) for change in changes]
-
-    def _budget(self, changes: list[np.ndarray]) -> int:
-        if not self.design.confidence:
-            return len(self._values)
-        pixels = GLANCE**2 * np.mean([np.count_nonzero(change) for change in changes])
-        return int(min(max(self.plan.density * pixels, LEAST_BUDGET), self.plan.max_live))
-
-    def _pixel(self, values: np.ndarray) -> float:
-        """A pixel's typical width among these splats, or with none among the model's."""
-        return self.studio.pixel_angle * (self.studio.distance(values[:, moving.MEANS]) or self.studio.typical_distance)
-
-    def _random(self, number: int) -> np.random.Generator:
-        return np.random.default_rng([self.plan.seed % 2**64, number])
-
 
 def _adding(state: State, hidden: np.ndarray, values: np.ndarray) -> Change:
     """The change that only hides splats, and adds `values` in new parts."""
     order, parts = grouped(values)
     rows, kept = whole_rows(values[order], state.steps), np.ones(len(state.rows), bool)
     return Change(hidden, kept, 0 * state.twists, 0 * state.rows, rows, parts + len(state.twists))
-
-
-def _split(values: np.ndarray, pull: np.ndarray, budget: int) -> np.ndarray:
-    """The splats, of which those that are pulled hardest have split within the budget, and then the new halves."""
-    count = int(min(SPLITS * budget, max(0, budget - len(values)), np.count_nonzero(pull)))
-    parents, values = np.argsort(-pull, kind="stable")[:count], values.copy()
-    first, second = split(torch.from_numpy(values[parents]))
-    values[parents] = first.numpy()
-    return np.concatenate([values, second.numpy()])

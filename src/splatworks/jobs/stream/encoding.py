@@ -50,14 +50,12 @@ class Encoding:
         checkpoint: Path | None = None,
     ) -> Iterator[Packet]:
         """`frames` have a picture for each photo, and count from `first`. Packets that are `finished` are left out."""
-        working = (self._cut(pictures) for pictures in frames)
+        working = (self.cut(pictures) for pictures in frames)
         with self.clock.stage("first_frame"):
             ahead = list(islice(working, 1 if finished else 1 + LOOK_AHEAD))
             if not ahead:
                 raise SplatworksError("There are no frames to encode. Give at least one frame set.")
-            model = (
-                finished.model if finished else first_model(self.setup, self.capture, self.views, ahead[0], checkpoint)
-            )
+            model = finished.model if finished else self.train(ahead[0], checkpoint)
             encoder = self._encoder(model, ahead[0])
             if not finished:
                 rows = model.rows.copy()
@@ -84,12 +82,15 @@ class Encoding:
             before, started = shots, time.perf_counter()
         yield Packet(Kind.END, max(number + 1, resume_at))
 
+    def train(self, pictures: Sequence[Picture], checkpoint: Path | None) -> FirstModel:
+        return first_model(self.setup, self.capture, self.views, pictures, checkpoint)
+
     def _encoder(self, model: FirstModel, pictures: Sequence[Picture]) -> Encoder:
         setup, masks = self.setup, [picture.mask for picture in pictures]
         studio = Studio(setup.backend, self.cameras, masks, setup.recipe.downscale, model)
         return Encoder(studio, model, studio.shots(pictures), setup.plan, setup.method)
 
-    def _cut(self, pictures: Sequence[Picture]) -> list[Picture]:
+    def cut(self, pictures: Sequence[Picture]) -> list[Picture]:
         """Each view's picture at the working size."""
         by_photo = dict(zip(photos_of(self.views), pictures, strict=True))
         return [

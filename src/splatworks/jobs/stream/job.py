@@ -94,7 +94,8 @@ def stream(
     """
     source, run, clock, numbers = Path(capture), RunFolder(Path(output)), Stopwatch(), frame_range(frames)
     options = Options(
-        quality, device, seed, steps, max_splats, downscale, sh_degree, exposure, segment, compression, masks, flow, design
+        quality, device, seed, steps, max_splats, downscale, sh_degree, exposure, segment, compression,
+        masks, flow, design,
     )  # fmt: skip
     if numbers.step != 1:
         raise SplatworksError(f"--frames {frames} skips frames. Give A:B, and lower --fps for fewer of them.")

@@ -10,8 +10,9 @@ from splatworks.errors import SplatworksError
 from splatworks.geometry.camera import Camera
 from splatworks.jobs.stream import sam
 from splatworks.jobs.stream.design import StreamDesign
-from splatworks.jobs.stream.encoder import Method, Plan
+from splatworks.jobs.stream.encoder import Method
 from splatworks.jobs.stream.flow import FlowEstimator, dis_flow
+from splatworks.jobs.stream.plan import Plan
 from splatworks.kernels import devices
 from splatworks.kernels.backend import Backend
 from splatworks.progress import log
@@ -35,9 +36,9 @@ class Effort:
 
 
 EFFORTS = {
-    "draft": Effort(seek_passes=24, offset_passes=2, residual_passes=2, density=0.15),
-    "standard": Effort(seek_passes=60, offset_passes=3, residual_passes=6, density=0.25),
-    "best": Effort(seek_passes=150, offset_passes=4, residual_passes=12, density=0.4),
+    "draft": Effort(seek_passes=30, offset_passes=2, residual_passes=2, density=0.15),
+    "standard": Effort(seek_passes=100, offset_passes=3, residual_passes=6, density=0.25),
+    "best": Effort(seek_passes=200, offset_passes=4, residual_passes=12, density=0.4),
 }
 
 
@@ -84,13 +85,14 @@ class Setup:
         preset, effort = presets.PRESETS[backend.device.type][options.quality], EFFORTS[options.quality]
         downscale = options.downscale or presets.working_downscale(preset, cameras)
         steps, splats = presets.steps_and_splats(preset, cameras, downscale)
-        recipe = Recipe(
-            options.steps or steps, options.max_splats or splats, downscale,
-            _sh_degree(cameras) if options.sh_degree is None else options.sh_degree, options.exposure, seed=options.seed,
-        )  # fmt: skip
+        steps, splats = options.steps or steps, options.max_splats or splats
+        sh_degree = _sh_degree(cameras) if options.sh_degree is None else options.sh_degree
+        recipe = Recipe(steps, splats, downscale, sh_degree, options.exposure, seed=options.seed)
         more = (_REFERENCE_VIEWS / len(cameras)) ** 0.5
         passes = effort.seek_passes, effort.offset_passes, effort.residual_passes
         seek, offset, residual = (max(2, round(more * each)) for each in passes)
+        design = options.design or StreamDesign()
+        density = effort.density if design.confidence else recipe.max_splats  # then every splat is live
         plan = Plan(
             options.segment,
             seek,
@@ -101,7 +103,7 @@ class Setup:
             options.compression,
             options.seed,
         )
-        method = Method(options.design or StreamDesign(), options.flow, _segmenter(options.masks, backend))
+        method = Method(design, options.flow, _segmenter(options.masks, backend))
         return cls(backend, options.quality, recipe, plan, method)
 
     @property

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from splatworks.geometry.moving import FIELDS, Steps
+from splatworks.jobs.stream.plan import Plan
 from splatworks.jobs.stream.studio import Studio
 from splatworks.jobs.stream.windows import Window, shuffled
 from splatworks.kernels import layout
@@ -23,11 +24,10 @@ def fit_residuals(
     is_new: np.ndarray,
     *,
     windows: list[Window],
-    passes: int,
+    plan: Plan,
     steps: Steps,
     pixel: float,
     offset: bool,
-    sparsity: float,
     random: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The splats (L, FIELDS) after training, and each one's blend weight in a pass through the views.
@@ -36,10 +36,11 @@ def fit_residuals(
     on the residuals' size takes its proximal step. New splats are sent whole, so they are free of that loss.
     """
     backend, count, table = studio.backend, len(values), studio.pack(values)
+    passes = plan.residual_passes
     optimizer = table.new_zeros(len(table), layout.STATE_FIELDS, layout.GROUP)
     rates = RATES * np.repeat([offset, 1], (3, FIELDS - 3))
     angular = np.append(rates * np.repeat([studio.pixel_angle, 1], (3, FIELDS - 3)), 0).astype(np.float32)
-    prices = SPARSITY * sparsity * rates * np.repeat([pixel, 1], (3, FIELDS - 3)) / steps.fields
+    prices = SPARSITY * plan.compression * rates * np.repeat([pixel, 1], (3, FIELDS - 3)) / steps.fields
     weights, costs = studio.pack(confidence[:, None]), studio.pack(np.outer(~is_new * confidence, prices))
     start, settled, seen = table.clone(), table.clone(), torch.zeros_like(weights)
 

@@ -9,6 +9,7 @@ from splatworks.jobs.stream.backdrop import Backdrop
 from splatworks.jobs.stream.studio import Shots
 from splatworks.training.seeding import START_LOGIT
 
+_SIZE = 1.5  # pixels
 _DEPTHS = 128  # tried along each ray
 _FARTHEST = 3.0  # typical distances
 _RAYS_AT_ONCE = 2000
@@ -23,10 +24,9 @@ def seeds(
     wanted: dict[int, np.ndarray],
     *,
     count: int,
-    size: float,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """Up to `count` round, faint splats (N, FIELDS) of `size` pixels, behind pixels of the `wanted` glances.
+    """Up to `count` round, faint splats (N, FIELDS) behind pixels of the `wanted` glances.
 
     Each lies where its ray runs through the changes that the other cameras see, and their colours agree best.
     """
@@ -47,7 +47,7 @@ def seeds(
     values = np.zeros((len(xyz), moving.FIELDS), np.float32)
     values[:, moving.MEANS], values[:, moving.COLOR] = xyz, (color - 0.5) / SH_DC
     values[:, moving.WXYZ.start], values[:, moving.OPACITY] = 1, START_LOGIT
-    values[:, moving.LOG_SCALES] = np.log(size * studio.pixel_angle * depth)
+    values[:, moving.LOG_SCALES] = np.log(_SIZE * studio.pixel_angle * depth)
     return values
 
 

@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 from splatworks.geometry import moving
 from splatworks.geometry.splats import Splats
 from splatworks.jobs.stream.backdrop import Backdrop
+from splatworks.jobs.stream.plan import Plan
 from splatworks.jobs.stream.seeding import seeds
 from splatworks.jobs.stream.studio import GLANCE, Shots, grown
 from splatworks.jobs.stream.windows import shuffled, windows_for
@@ -14,26 +15,17 @@ from splatworks.training.gaussians import Gaussians
 from splatworks.training.recipe import Recipe
 from splatworks.training.seeding import START_SHARE
 
-SEED_SIZE = 1.5  # pixels
 COARSE_UNTIL = 0.5  # share of the steps that look at glances
 
 
-def live_splats(
-    backdrop: Backdrop,
-    shots: Shots,
-    changes: list[np.ndarray],
-    woken: np.ndarray,
-    *,
-    budget: int,
-    passes: int,
-    random: np.random.Generator,
-) -> np.ndarray:
+def live_splats(backdrop: Backdrop, shots: Shots, woken: np.ndarray, plan: Plan, number: int) -> np.ndarray:
     """(L, FIELDS): what the pictures show besides the static splats. `woken` (N, FIELDS) may not have moved yet."""
-    studio, by_view = backdrop.studio, dict(enumerate(changes))
+    studio, changes, random = backdrop.studio, backdrop.changes(shots), plan.random(number)
+    by_view, budget, passes = dict(enumerate(changes)), plan.budget(changes), plan.seek_passes
     inside, seeing = backdrop.votes(woken[:, moving.MEANS], {view: grown(mask, 1) for view, mask in by_view.items()})
     stayed = woken[inside > 0.7 * seeing]
     stayed = stayed[np.sort(random.permutation(len(stayed))[:budget])]
-    new = seeds(backdrop, shots, changes, by_view, count=int(START_SHARE * budget), size=SEED_SIZE, random=random)
+    new = seeds(backdrop, shots, changes, by_view, count=int(START_SHARE * budget), random=random)
     if len(stayed) and len(new):
         gaps = KDTree(stayed[:, moving.MEANS]).query(new[:, moving.MEANS])[0]
         new = new[gaps > 2 * np.exp(new[:, moving.LOG_SCALES.start])]
@@ -43,8 +35,7 @@ def live_splats(
         return start
 
     recipe = Recipe(passes * len(windows), budget, sh_degree=0)
-    means, wxyz, log_scales, logits, color = torch.from_numpy(start).split([3, 4, 3, 1, 3], 1)
-    splats = Splats(means, wxyz, log_scales, logits[:, 0], color[:, None])
+    splats = Splats.from_rows(torch.from_numpy(start), np.zeros(3))
     model = Gaussians(studio.backend, splats, recipe, len(windows), studio.pixel_angle)
     for step, (window, done) in enumerate(shuffled(windows, passes, random)):
         level = GLANCE if done < COARSE_UNTIL else 1

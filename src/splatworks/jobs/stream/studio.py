@@ -93,6 +93,10 @@ class Studio:
         depths = np.concatenate([self.locate(view, sample)[2] for view in range(len(self))])
         return float(np.median(depths)) if len(depths) else 0.0
 
+    def pixel_among(self, xyz: np.ndarray) -> float:
+        """A pixel's typical width among these points, or if none is seen among the model's."""
+        return self.pixel_angle * (self.distance(xyz) or self.typical_distance)
+
     def viewport(self, camera: Camera, level: int) -> Viewport:
         """For a camera that is `level` times smaller than the working size."""
         return viewport_of(self.backend, camera, self.near, spread_for(False, self.downscale * level))

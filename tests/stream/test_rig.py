@@ -1,0 +1,98 @@
+"""Finding several cameras' footage and calibration, and reading their frames in step."""
+
+import numpy as np
+import pytest
+import stream_studio
+from PIL import Image
+
+from splatworks import SplatworksError
+from splatworks.capture.rig import calibration, open_rig
+from splatworks.formats.video import write_video
+from splatworks.runs.settings import frame_range
+
+CAMERAS = stream_studio.cameras(3, 60, (64, 48))
+NAMES = ["cam00", "cam01", "cam02"]
+
+
+def film(folder, name, frames=6, fps=30, size=(64, 48)):
+    """A video whose grey tells the time: 20 levels for each thirtieth of a second."""
+    pictures = (np.full((*size[::-1], 3), round(600 * i / fps), np.uint8) for i in range(frames))
+    write_video(folder / f"{name}.mp4", pictures, fps=fps)
+
+
+def ticks(rig, frames=None):
+    found = rig.frames(list(rig.footage), frame_range(frames))
+    return {number: [round(picture.rgb.mean() / 20) for picture in pictures] for number, pictures in found}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in NAMES:
+        film(tmp_path, name)
+    stream_studio.write_calibration(tmp_path, CAMERAS)
+    return tmp_path
+
+
+def test_frames_come_in_step(folder, caplog):
+    assert ticks(open_rig(folder)) == {i: [i] * 3 for i in range(6)} and not caplog.text
+    assert ticks(open_rig(folder), "1:5:2") == {1: [1] * 3, 3: [3] * 3}
+
+
+def test_a_short_video_ends_the_stream_and_is_named(folder, caplog):
+    film(folder, "cam01", frames=4)
+    assert len(ticks(open_rig(folder))) == open_rig(folder).length(NAMES) == 4 and "cam01.mp4 ended" in caplog.text
+
+
+def test_a_faster_camera_gives_its_nearest_frames(folder, caplog):
+    film(folder, "cam02", frames=12, fps=60)
+    assert ticks(open_rig(folder)) == {i: [i] * 3 for i in range(6)} and "cam02 (60)" in caplog.text
+    assert ticks(open_rig(folder, fps=10)) == {0: [0] * 3, 1: [3] * 3}
+
+
+@pytest.mark.parametrize("offsets", ["cam01=0.07, cam02=-0.033", {"cam00": 1 / 30, "cam01": 0.1}])
+def test_offsets_shift_cameras(folder, offsets):
+    assert ticks(open_rig(folder, offsets=offsets)) == {i: [i + 1, i + 3, i] for i in range(3)}
+
+
+@pytest.mark.parametrize("offsets", ["cam09=1", "cam01", "cam01=soon", "cam01=nan", "cam01=0,1"])
+def test_bad_offsets_are_named(folder, offsets):
+    with pytest.raises(SplatworksError, match="Cannot use the offset"):
+        open_rig(folder, offsets=offsets)
+
+
+def test_folders_of_frames_are_read_by_number(tmp_path):
+    for name in NAMES:
+        (tmp_path / "images" / name).mkdir(parents=True)
+        for i in range(11):
+            Image.new("RGB", (8, 6), (20 * i,) * 3).save(tmp_path / "images" / name / f"frame{i}.png")
+    assert ticks(open_rig(tmp_path)) == {i: [i] * 3 for i in range(11)}
+    Image.new("RGB", (6, 6)).save(tmp_path / "images" / "cam01" / "frame4.png")
+    with pytest.raises(SplatworksError, match="cam01 changes from 8 x 6 to 6 x 6 at frame 4"):
+        ticks(open_rig(tmp_path))
+
+
+def test_cameras_are_matched_by_stem_and_scaled_to_the_footage(folder):
+    film(folder, "cam01", size=(32, 24))
+    (folder / "cam02.mp4").rename(folder / "spare.mp4")
+    capture = calibration(open_rig(folder))
+    assert [photo.lens.params[0] for photo in capture.photos] == [CAMERAS[0].fx, CAMERAS[1].fx / 2]
+    assert capture.left_out == {"cam02.png": "has no footage", "spare.mp4": "has no pose"}
+    film(folder, "cam01", size=(48, 64))
+    with pytest.raises(SplatworksError, match=r"cam01\.mp4 is 48 x 64.*another shape"):
+        calibration(open_rig(folder))
+
+
+def test_poses_bounds_go_to_videos_in_order(tmp_path):
+    rows = []
+    for name, camera in zip(("cam00", "cam04", "cam05"), CAMERAS, strict=True):
+        film(tmp_path, name)
+        right, down, forward = camera.cam_from_world[:3, :3]
+        rows.append([*np.column_stack([down, right, -forward, camera.center, (96, 128, 2 * camera.fx)]).ravel(), 1, 9])
+    np.save(tmp_path / "poses_bounds.npy", rows)
+    photos = calibration(open_rig(tmp_path)).photos
+    assert [photo.name for photo in photos] == ["cam00.png", "cam04.png", "cam05.png"]
+    np.testing.assert_allclose([p.cam_from_world for p in photos], [c.cam_from_world for c in CAMERAS], atol=1e-12)
+    assert photos[1].lens.params[0] == CAMERAS[1].fx
+    film(tmp_path, "cam06")
+    with pytest.raises(SplatworksError, match="3 poses for 4 cameras"):
+        calibration(open_rig(tmp_path))
