@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from sags_spec_reader import RangeDecoder
 
-WIDTHS = [0 if token < 8 else (token - 4) // 2 for token in range(64)]
+WIDTHS = [0 if token < 8 else (token - 4) // 2 for token in range(66)]
 STARTS = [0, *accumulate(2**width for width in WIDTHS)]
 
 

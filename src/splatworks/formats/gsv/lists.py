@@ -14,7 +14,7 @@ import numpy as np
 from splatworks.formats.sags.entropy import TOTAL, Damaged, Reader, Writer
 
 _PLAIN = 8  # numbers below this are their own tokens; above, there are two tokens to an octave
-_TOKENS = 64
+_TOKENS = 66
 _WIDTHS = np.array([0 if token < _PLAIN else (token - 4) // 2 for token in range(_TOKENS)])
 _FIRSTS = np.concatenate([[0], (1 << _WIDTHS).cumsum()[:-1]])
 _LENGTHS = struct.Struct("<III")

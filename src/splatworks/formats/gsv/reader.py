@@ -140,10 +140,10 @@ class Stream:
         for index, number in enumerate(self._arriving(wait) if numbers is None else numbers):
             try:
                 frame = self.frame(number)
-            except SplatworksError as error:
-                if not index or number not in self.numbers:
+            except SplatworksError:
+                if not (index and self.damage and number in self.numbers):
                     raise
-                log.warning("%s Stopping there.", error)
+                log.warning("%s is damaged by frame %d: %s. It plays up to there.", self.path, number, self.damage)
                 return
             yield frame
         if numbers is None:

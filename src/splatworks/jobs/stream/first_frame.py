@@ -14,7 +14,7 @@ from splatworks.geometry.moving import FirstModel
 from splatworks.jobs.stream.presets import Setup
 from splatworks.jobs.stream.quantising import is_sound, steps_for, whole_rows
 from splatworks.kernels.backend import Viewport
-from splatworks.rendering.drawing import NEAR_SHARE, near_plane, viewport_of
+from splatworks.rendering.drawing import NEAR_SHARE, near_plane, spread_for, viewport_of
 from splatworks.runs.photos import photos_of
 from splatworks.training import checkpoint
 from splatworks.training.loop import Trainer
@@ -38,8 +38,8 @@ class _Pictures(PictureCache):
 class _RigTrainer(Trainer):
     near: float
 
-    def _viewport(self, index: int, camera: Camera, spread: tuple[float, float]) -> Viewport:
-        return viewport_of(self.backend, camera, self.near, spread)
+    def _viewport(self, index: int, camera: Camera, downscale: float) -> Viewport:
+        return viewport_of(self.backend, camera, self.near, spread_for(False, downscale))
 
 
 def first_model(

@@ -93,16 +93,7 @@ class Setup:
         seek, offset, residual = (max(2, round(more * each)) for each in passes)
         design = options.design or StreamDesign()
         density = effort.density if design.confidence else recipe.max_splats  # then every splat is live
-        plan = Plan(
-            options.segment,
-            seek,
-            offset,
-            residual,
-            effort.density,
-            recipe.max_splats,
-            options.compression,
-            options.seed,
-        )
+        plan = Plan(options.segment, seek, offset, residual, density, splats, options.compression, options.seed)
         method = Method(design, options.flow, _segmenter(options.masks, backend))
         return cls(backend, options.quality, recipe, plan, method)
 
