@@ -127,6 +127,17 @@ def test_distorted_lenses_and_mixed_sizes(capture, tmp_path):
     assert result.frames == 3 and result.psnr is None and open_stream(result.video).frame(2).motion.any()
 
 
+def test_cameras_without_calibration_are_posed(tmp_path):
+    for index, camera in enumerate(stream_studio.cameras(7, 60, (288, 192))):
+        (tmp_path / "capture" / f"cam{index}").mkdir(parents=True)
+        for frame in range(2):
+            pixels = stream_studio.picture(camera, [CIRCLING], frame)
+            Image.fromarray(pixels).save(tmp_path / "capture" / f"cam{index}" / f"{frame}.png")
+    options = {"quality": "draft", "steps": 150, "max_splats": 3000, "downscale": 3, "holdout": "cam3"}
+    result = splatworks.stream(tmp_path / "capture", tmp_path / "run", **options)
+    assert result.psnr == splatworks.evaluate(result.video, tmp_path / "capture", holdout="cam3").psnr > 20
+
+
 @pytest.mark.parametrize(
     ("command", "named"),
     [

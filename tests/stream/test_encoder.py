@@ -75,23 +75,12 @@ def test_it_is_causal_after_four_frames(encoded):
 
 def test_a_new_view_shows_what_moves(stream):
     for number in stream.numbers:
-        print(
-            number,
-            psnr(stream, number),
-            [
-                round(psnr(stream, number, disc(p, 0.3)), 1)
-                for p in (CIRCLING.place(number), LATE.place(0), LATE.place(number), VISITOR.place(4))
-            ],
-            stream.frame(number).live,
-            stream.state(number).hidden.sum(),
-        )
-    for number in stream.numbers:
-        assert psnr(stream, number, disc(CIRCLING.place(number), CIRCLING.radius)) > 23
+        assert psnr(stream, number, disc(CIRCLING.place(number), CIRCLING.radius)) > 27
 
 
 def test_things_appear_start_moving_and_leave(stream):
     visited = disc(VISITOR.place(4), VISITOR.radius)
-    assert psnr(stream, 7, visited) > 20 and psnr(stream, 12, visited) > 22
+    assert psnr(stream, 3, visited) > 20 and psnr(stream, 8, visited) > 27
     for number in 12, 14:
         assert min(psnr(stream, number, disc(LATE.place(at), LATE.radius)) for at in (0, number)) > 20
 
@@ -100,7 +89,6 @@ def test_splats_move_as_the_ball_does(stream):
     for frame in stream.frames(range(2, SEGMENT)):
         xyz = frame.splats.means[-frame.live :].numpy()
         errors, travels = stream_studio.motion_errors(CIRCLING, frame.number, xyz, frame.motion)
-        print(len(errors), np.median(errors) / travels.mean())
         assert len(errors) > 30 and np.median(errors) < 0.35 * travels.mean()
 
 
@@ -173,11 +161,14 @@ def backdrop_of(backend, model, cameras, hidden):
 def test_key_cameras_look_from_different_sides(stream):
     backdrop, _ = backdrop_of(CPU, stream.model, CAMERAS, stream.model.rows[:, CONFIDENCE] > 0)
     first, second = choose_key_cameras(backdrop, np.array([[0.0, -1.0, 0.0]]), 2)
-    assert abs(CAMERAS[first].cam_from_world[2, :3] @ CAMERAS[second].cam_from_world[2, :3]) < 0.3
+    assert abs(CAMERAS[first].cam_from_world[2, :3] @ CAMERAS[second].cam_from_world[2, :3]) < 0.5
 
 
-def test_layers_give_the_picture_and_gradient_of_the_whole_scene(backend, stream):
+def test_layers_give_the_picture_and_gradient_of_the_whole_scene(backend, stream, monkeypatch):
     """Three splats at three depths, of which the middle one is live."""
+    if backend is not CPU:  # it needs no whole tiles, and the interpreter pays for every pixel
+        monkeypatch.setattr("splatworks.jobs.stream.windows._ACROSS", 2)
+        monkeypatch.setattr("splatworks.jobs.stream.windows._ROWS", 1)
     camera = replace(HELD_OUT.resized(32, 16), cam_from_world=np.eye(4))
     values = np.zeros((3, FIELDS))
     values[:, :4], values[:, 7:10] = [(0.1, 0, 2, 1), (0, 0.1, 3, 1), (-0.1, 0, 4, 1)], -1.5

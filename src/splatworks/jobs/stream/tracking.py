@@ -2,8 +2,11 @@
 
 import numpy as np
 import torch
+from scipy.special import expit
 
-from splatworks.geometry.moving import COLUMNS, CONFIDENCE, FIELDS, MEANS, SURE, Change, State
+from splatworks.capture.differences import difference
+from splatworks.geometry.moving import COLOR, COLUMNS, CONFIDENCE, FIELDS, MEANS, OPACITY, SURE, Change, State
+from splatworks.geometry.splats import SH_DC
 from splatworks.jobs.stream import confidence, motion
 from splatworks.jobs.stream.backdrop import Backdrop
 from splatworks.jobs.stream.design import StreamDesign
@@ -12,7 +15,7 @@ from splatworks.jobs.stream.plan import Plan
 from splatworks.jobs.stream.quantising import is_sound, whole_rows
 from splatworks.jobs.stream.residuals import fit_residuals
 from splatworks.jobs.stream.seeding import seeds
-from splatworks.jobs.stream.studio import Shots, grown
+from splatworks.jobs.stream.studio import CHANGE, Shots, grown
 from splatworks.jobs.stream.windows import Window, windows_for
 from splatworks.training.density import split
 
@@ -52,6 +55,7 @@ class Tracking:
         self._guide = guide * (parts.sums(self._levels) > 0)[:, None]
 
     def add_offset(self) -> None:
+        """Splats in pixels that stay unexplained become sure to move, whatever the flow said."""
         parts, levels, values, state = self._parts, self._levels, self._values, self._state
         self._look_at((values[:, MEANS] + parts.displacements(self._guide))[levels > 0])
         speed = self._design.offset * self._pixel * parts.sums(levels / SURE) / np.bincount(parts.of_splats)
@@ -59,9 +63,12 @@ class Tracking:
             self._studio, parts, values, self._guide, windows=self._windows, speed=speed, random=self._random,
             passes=self._plan.offset_passes if self._design.offset else 1,
         )  # fmt: skip
+        unexplained = {view: ~grown(errors < UNEXPLAINED, 1) for view, errors in found.errors.items()}
+        wrong, seeing = self._backdrop.votes(values[:, MEANS], unexplained)
+        self._levels = levels = np.where((wrong >= 2) & (wrong > 0.3 * seeing), SURE, levels)
         self._twists, self._pull = parts.rounded(found.twists), found.pull * (levels > 0)
         self._values = np.where(levels[:, None] > 0, state.values(state.twisted(self._twists)), values)
-        self._wanted = {v: ~grown(errors < UNEXPLAINED, 1) & self._changes[v] for v, errors in found.errors.items()}
+        self._wanted = {view: mask & self._changes[view] for view, mask in unexplained.items()}
 
     def grow(self) -> None:
         """Split the splats that are pulled hardest, and seed new ones where the pictures stay unexplained."""
@@ -88,7 +95,7 @@ class Tracking:
             )  # fmt: skip
             excess = min(TURNOVER, max(0.0, len(trained) / self._budget - 1 + TURNOVER))
             kept = (weight > max(LEAST_WEIGHT, np.quantile(weight, excess))) | (levels == 0)
-        kept &= is_sound(trained)
+        kept &= is_sound(trained) & ~self._have_left(trained)
         stays, added = np.flatnonzero(kept[:old]), trained[old:][kept[old:]]
         residuals = np.zeros((len(stays), COLUMNS), np.int64)
         residuals[:, :FIELDS] = before.steps.rounded(trained[stays] - self._values[stays]) * (levels[stays, None] > 0)
@@ -96,6 +103,19 @@ class Tracking:
         order, parts = joined(added, trained[stays, MEANS], before.parts[stays], len(before.twists))
         hidden, twists = self._state.hidden & ~before.hidden, self._twists[: len(before.twists)]
         return Change(hidden, kept[:old], twists, residuals, whole_rows(added[order], before.steps), parts)
+
+    def _have_left(self, values: np.ndarray) -> np.ndarray:
+        """(L,) bool: the splats that would show in most cameras, where those see the backdrop unchanged."""
+        colors = (0.5 + SH_DC * values[:, COLOR]).clip(0, 1)[None]
+        opacity, (against, seeing) = expit(values[:, OPACITY]), np.zeros((2, len(values)), int)
+        for view, plate in enumerate(self._backdrop.plates if len(values) else []):
+            seen, pixels = self._backdrop.sees(view, np.nan_to_num(values[:, MEANS]))
+            seeing[seen] += 1
+            if (unchanged := ~grown(self._changes[view], 1).ravel()[pixels]).any():
+                seen, behind = seen[unchanged], plate.empty.reshape(1, -1, 3)[:, pixels[unchanged]]
+                contrast = difference(self._studio.recorded(view, colors[:, seen]), behind)[0]
+                against[seen] += opacity[seen] * contrast > 2 * CHANGE
+        return (against >= 2) & (against > 0.6 * seeing)
 
     def _look_at(self, xyz: np.ndarray) -> None:
         self._windows = windows_for(self._backdrop, self._pair[1].pictures, self._changes, xyz)

@@ -64,9 +64,10 @@ class Waking:
                 kept, hidden = (
                     difference(shot, e).ravel()[pixels].astype(int) for e in (backdrop.plates[view].empty, without)
                 )
-                is_clear = (np.minimum(kept, hidden) < CHANGE) & (np.abs(kept - hidden) > CHANGE)
+                is_clear = np.abs(kept - hidden) > np.maximum(CHANGE, np.minimum(kept, hidden))
                 verdicts[np.flatnonzero(suspects)[seen]] += is_clear * np.sign(kept - hidden)
-        return suspects & (verdicts + verdicts[self._nearest].mean(1) > 1)
+        verdicts += verdicts[self._nearest].mean(1)
+        return self.spread(suspects & (verdicts > 1), suspects & (verdicts > 0))
 
     def since(
         self,
