@@ -94,7 +94,7 @@ def _video(path: Path) -> Footage:
     height, width = next(read_frames(path)).luma().shape
     with av.open(str(path.resolve())) as container:
         stream = container.streams.best("video")
-        assert stream is not None
+        assert isinstance(stream, av.VideoStream)
         rate = Fraction(stream.guessed_rate or stream.average_rate or 30)
         length = stream.frames or round((container.duration or 0) / av.time_base * rate)
     return Footage(path.stem, path, (width, height), length, rate)

@@ -95,8 +95,8 @@ def score_stream(
                 if observe:
                     observe(scene, photo, picture, rendered)
             sums += np.array(rows)[:, :2]
-            psnr, ssim, fitted, *others = map(_mean, zip(*rows, strict=True))
-            frames.append(FrameScore(number, psnr or 0.0, ssim or 0.0, fitted or 0.0, others[0], others[1]))
+            whole, (*_, movings, flickers) = np.mean(rows, axis=0).tolist(), zip(*rows, strict=True)
+            frames.append(FrameScore(number, whole[0], whole[1], whole[2], _mean(movings), _mean(flickers)))
             update(len(frames))
     if not frames:
         raise SplatworksError(f"{rig.path} ends before frame {numbers.start}. Give the footage that the stream is of.")

@@ -54,7 +54,8 @@ class Stream:
 
     @file_errors()
     def __init__(self, path: Path | str) -> None:
-        self.path, self.entries, self.damage = Path(path), list[Entry](), None
+        self.path, self.entries = Path(path), list[Entry]()
+        self.damage: str | None = None
         with self.path.open("rb") as file:
             self.fps = packets.frame_rate(file.read(HEADER_BYTES), self.path)
         self.refresh()

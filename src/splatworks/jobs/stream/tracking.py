@@ -73,7 +73,7 @@ class Tracking:
     def grow(self) -> None:
         """Split the splats that are pulled hardest, and seed new ones where the pictures stay unexplained."""
         values, budget = self._values.copy(), self._budget
-        count = int(min(SPLITS * budget, max(0, budget - len(values)), np.count_nonzero(self._pull)))
+        count = min(int(SPLITS * budget), max(0, budget - len(values)), int(np.count_nonzero(self._pull)))
         parents = np.argsort(-self._pull, kind="stable")[:count]
         values[parents], halves = (half.numpy() for half in split(torch.from_numpy(values[parents])))
         needed = sum(map(np.count_nonzero, self._wanted.values())) // PIXELS_PER_SEED

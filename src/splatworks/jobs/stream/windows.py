@@ -140,7 +140,7 @@ def windows_for(
         height, width = change.shape
         marked = change.copy()
         marked.ravel()[pixels] = True
-        active = grown(marked, _RIM).reshape(-1, side, width).any(1).reshape(height // side, -1, side).any(2)
+        active = grown(marked, _RIM).reshape(-1, side, width).max(1).reshape(height // side, -1, side).max(2)
         if not active.any():
             continue
         front = np.zeros(0, np.intp)
