@@ -95,7 +95,8 @@ def _video(path: Path) -> Footage:
     with av.open(str(path.resolve())) as container:
         stream = container.streams.best("video")
         assert isinstance(stream, av.VideoStream)
-        rate = Fraction(stream.guessed_rate or stream.average_rate or 30)
+        stated = stream.guessed_rate or stream.average_rate or 30
+        rate = Fraction(stated.numerator, stated.denominator)
         length = stream.frames or round((container.duration or 0) / av.time_base * rate)
     return Footage(path.stem, path, (width, height), length, rate)
 
