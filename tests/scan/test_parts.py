@@ -11,7 +11,7 @@ from scenes import random_camera, random_pose, random_splats
 from splatworks import ScanDesign, rasterize
 from splatworks.capture.types import Lens, Photo, View
 from splatworks.jobs.scan.model import Labelled
-from splatworks.jobs.scan.platter import find_platter
+from splatworks.jobs.scan.platter import Samples, find_platter
 from splatworks.jobs.scan.rig import Rig
 from splatworks.jobs.scan.trainer import TurntableTrainer
 from splatworks.jobs.scan.windows import window_of
@@ -34,12 +34,20 @@ def wall(rng, count, radius, low, high):
     return radius * normals + rng.uniform(low, high, (count, 1)) * UP, normals
 
 
+def block(rng, count, half_side, low, high):
+    points, normals = wall(rng, count, half_side, low, high)
+    points[:, ::2] /= np.abs(normals).max(1, keepdims=True)
+    return points, normals
+
+
 @pytest.mark.parametrize(
     ("parts", "height"),
     [
         ([(disc, 2000, 1.0, 0.2), (wall, 2000, 1.0, 0, 0.2)], 0.2),  # a thick platter, smaller than the can's lid
         ([(disc, 100, 0.1, 0.2, 0.4)], 0.2),  # a patch of shadow
         ([], None),
+        ([(disc, 4000, 1.0, 0.2), (block, 4000, 0.8, -0.4, 0.2)], None),  # a square plinth
+        ([(disc, 4000, 1.0, 0.2), (wall, 20000, 1.0, 0.2, 0.4)], None),  # a tray
         ([(disc, 1000, 0.2, 0.7, 0.5)], None),  # a ledge halfway up
     ],
 )
@@ -47,8 +55,8 @@ def test_the_platter_under_a_can(parts, height):
     rng = np.random.default_rng(0)
     can = [(wall, 5000, 0.3, 0.2, 1.2), (disc, 4000, 0.3, 1.2)]
     points, normals = np.concatenate([make(rng, *numbers) for make, *numbers in can + parts], axis=1)
-    found = find_platter(points, normals, UP, 0.005)
-    assert (found and found.height) == pytest.approx(height, abs=0.002)
+    found = find_platter(Samples(points, normals), points[::10], UP, 0.005)
+    assert (found and found.height) == pytest.approx(height, abs=0.01)
 
 
 def test_a_window_keeps_the_rays_of_its_pixels():

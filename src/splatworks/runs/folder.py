@@ -75,6 +75,25 @@ class RunFolder:
     def export_checkpoint(self) -> Path:
         return self.work / "export.npz"
 
+    @property
+    def has_started(self) -> bool:
+        return self.start.exists() or self.report.exists()
+
+    @property
+    def is_scan(self) -> bool:
+        return (
+            self.textured_mesh.exists()
+            and self.masks.is_dir()
+            and self.report.exists()
+            and self.read_report()["job"] == "scan"
+        )
+
+    def drop_scan(self) -> None:
+        """Remove an overwritten scan's own files, which would pass for this run's."""
+        if self.is_scan:
+            for file in *self.masks.rglob("*.png"), self.mesh, self.textured_mesh:
+                file.unlink(missing_ok=True)
+
     def drop_checkpoints(self) -> None:
         self.export_checkpoint.unlink(missing_ok=True)
         self.checkpoint.unlink(missing_ok=True)
@@ -88,7 +107,7 @@ class RunFolder:
             raise SplatworksError("--resume continues a run and --overwrite starts it again. Give only one of them.")
         if self.path.exists() and not self.path.is_dir():
             raise SplatworksError(f"{self.path} is a file. Give a folder for the output.")
-        if overwrite or (resume and (self.start.exists() or self.report.exists())):
+        if overwrite or (resume and self.has_started):
             return
         if self.is_unfinished:
             raise SplatworksError(

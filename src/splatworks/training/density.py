@@ -73,18 +73,16 @@ def refine(
     recipe: Recipe,
     views: int,
     scales: int = 3,
-    worth: Tensor | None = None,
+    worth: Tensor | float = 1.0,
 ) -> tuple[Tensor, Tensor, int]:
     """One round of pruning and splitting on the tables of parameters and optimiser state: new tables, and a count.
 
-    The splats have this many `scales`. `worth` (N,) multiplies their pull, and those with none go.
+    The splats have this many `scales`. `worth` (N,) multiplies their pull.
     """
     shape, sums = backend.unpack(tables[0], count, 0, layout.SH), backend.unpack(tables[1], count, layout.SEEN, 3)
     sound = (shape[:, layout.OPACITY_LOGIT] > math.log(MIN_OPACITY / (1 - MIN_OPACITY))) & shape.sum(1).isfinite()
     seen, weight, pull = sums.unbind(1)
-    if worth is not None:
-        sound, pull = sound & (worth > 0), pull * worth
-    kept, parents = choose(sound, (seen, weight, pull), step, recipe, views)
+    kept, parents = choose(sound, (seen, weight, pull * worth), step, recipe, views)
     shape[parents], others = split(shape[parents], scales)
     sums *= fading(recipe, views)
     sums[parents] *= backend.upload(torch.tensor([1, 0.5, 0], dtype=sums.dtype))

@@ -50,7 +50,10 @@ class Gaussians:
             self._refine(step + 1)
         return d_pose
 
-    def _refine(self, step: int, scales: int = 3, worth: Tensor | None = None) -> None:
+    def _refine(self, step: int) -> None:
+        self._grow(step, 3, 1.0)
+
+    def _grow(self, step: int, scales: int, worth: Tensor | float) -> None:
         self.table, self.optimizer, self.count = density.refine(
             self.backend, (self.table, self.optimizer), self.count, step, self.recipe, self._views, scales, worth
         )

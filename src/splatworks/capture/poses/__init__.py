@@ -12,13 +12,13 @@ from splatworks.errors import SplatworksError
 __all__ = ["find_poses"]
 
 
-def find_poses(source: Path, run: Path, *, seed: int) -> Capture:
+def find_poses(source: Path, run: Path, *, seed: int, keep: bool = False) -> Capture:
     """Pose a folder of photos or a video, upright and centred, with points and their tracks.
 
     A video's frames go to `run/images`. Work is kept in `run/work/poses`, and a later call continues from it unless
-    the input or the seed has changed.
+    the input or the seed has changed. With `keep`, another video's frames are not replaced.
     """
-    kind, folder, masks = gather(source, run, seed, _choose_frames)
+    kind, folder, masks = gather(source, run, seed, _choose_frames, keep)
     result = scratch_folder(run) / "result.npz"
     if not result.exists():
         with one_thread_per_library():

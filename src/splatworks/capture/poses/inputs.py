@@ -23,7 +23,7 @@ def scratch_folder(run: Path) -> Path:
 
 
 def gather(
-    source: Path, run: Path, settings: object, choose_frames: Callable[[Path], list[int]]
+    source: Path, run: Path, settings: object, choose_frames: Callable[[Path], list[int]], keep: bool
 ) -> tuple[str, Path, dict[str, Path | None]]:
     """The kind of capture, the folder of its pictures, and their masks by name. Claims the scratch folder."""
     work = scratch_folder(run)
@@ -42,29 +42,36 @@ def gather(
         claim(work, [*paths, *filter(None, masks)], [settings, names])
     elif source.exists():
         kind, folder = "video", run / "images"
-        names = _frames(source, folder, work, settings, choose_frames)
+        names = _frames(source, folder, work, settings, choose_frames, keep)
         masks = [None] * len(names)
     else:
         raise SplatworksError(f"{source} does not exist. Give a folder of photos or a video file.")
     return kind, folder, dict(zip(names, masks, strict=True))
 
 
-def claim(work: Path, inputs: list[Path], settings: object) -> None:
-    """Empty the scratch folder unless it holds work on these very inputs."""
+def claim(work: Path, inputs: list[Path], settings: object, keep: bool = False) -> None:
+    """Empty the scratch folder unless it holds work on these very inputs. With `keep`, other work is an error."""
     files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in inputs if path.exists()]
     stamp = work / f"input-{hashlib.sha256(json.dumps([_VERSION, settings, files]).encode()).hexdigest()[:16]}"
     if not stamp.exists():
+        if keep and any(work.glob("input-*")):
+            raise SplatworksError(
+                f"{work.parents[1]} was started differently: its frames are of another video, seed or board. "
+                "Resume with the same input and options, or start again with --overwrite."
+            )
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir(parents=True, exist_ok=True)
         stamp.touch()
 
 
-def _frames(source: Path, folder: Path, work: Path, settings: object, choose: Callable[[Path], list[int]]) -> list[str]:
+def _frames(
+    source: Path, folder: Path, work: Path, settings: object, choose: Callable[[Path], list[int]], keep: bool
+) -> list[str]:
     """The names of the video's chosen frames, all of which are then in `folder`."""
     next(video.read_frames(source))  # a file that is no video must not cost the earlier work
     record = work / "frames.json"
     earlier = json.loads(record.read_text()) if record.exists() else []
-    claim(work, [source], settings)
+    claim(work, [source], settings, keep)
     if not record.exists():
         chosen = choose(source)
         for index in {*earlier, *chosen}:  # these would be another video's

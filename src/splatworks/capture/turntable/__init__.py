@@ -23,7 +23,7 @@ _METHOD = "turntable 2"  # raise it to have older work redone
 _FRAMES = 120
 
 
-def pose_turntable(source: Path, run: Path, *, seed: int, board: str | None = None) -> Turntable:
+def pose_turntable(source: Path, run: Path, *, seed: int, board: str | None = None, keep: bool = False) -> Turntable:
     """Pose a folder of photos, a video or a posed data set of a turning object, with points and their tracks.
 
     A video's frames go to `run/images`. Work is kept in `run/work/poses`, and a later call continues from it unless
@@ -31,6 +31,7 @@ def pose_turntable(source: Path, run: Path, *, seed: int, board: str | None = No
 
     Args:
         board: a ChArUco board on the platter, as `parse_board` reads it. The standard one is found without.
+        keep: refuse to replace another video's frames.
     """
     if board is not None:
         from splatworks.capture.turntable.charuco import parse_board
@@ -41,7 +42,7 @@ def pose_turntable(source: Path, run: Path, *, seed: int, board: str | None = No
         if board is not None:
             progress.log.warning("%s has poses, which give the scale, so the board is not used.", source)
         return _posed(source, capture, result)
-    kind, folder, masks = gather(source, run, [_METHOD, seed, board], _choose_frames)
+    kind, folder, masks = gather(source, run, [_METHOD, seed, board], _choose_frames, keep)
     if not result.exists():
         shots = [(name, folder / name, mask) for name, mask in masks.items()]
         with one_thread_per_library():

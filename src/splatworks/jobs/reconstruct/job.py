@@ -96,7 +96,7 @@ def reconstruct(
         backend = devices.choose(device)
         backend.prepare(training=True)
     with clock.stage("poses"):
-        posed = in_object_frame(open_dataset(source) or _find_poses(source, run, seed, overwrite), source)
+        posed = in_object_frame(open_dataset(source) or _find_poses(source, run, seed, resume, overwrite), source)
     with clock.stage("pictures"):
         train, held_out = split(posed, holdout)
         prepare_lenses(posed.photos)
@@ -138,6 +138,7 @@ def reconstruct(
                 log.info("Continuing from step %d.", trainer.step)
                 clock.seconds["training"] = trainer.seconds
             trainer.run(run.checkpoint)
+        run.drop_scan()
         training.save(run, clock)
 
     with clock.stage("saving"):
@@ -176,11 +177,11 @@ def _model_settings(design: SagsDesign | None, compression: float) -> dict[str, 
     return {"model": "sags-lite" if design.midpoints else "sags", "compression": compression, **asdict(design)}
 
 
-def _find_poses(source: Path, run: RunFolder, seed: int, overwrite: bool) -> Capture:
+def _find_poses(source: Path, run: RunFolder, seed: int, resume: bool, overwrite: bool) -> Capture:
     from splatworks.capture.poses import find_poses
 
     check_room_for_frames(source, run, overwrite)
-    return find_poses(source, run.path, seed=seed)
+    return find_poses(source, run.path, seed=seed, keep=resume and run.has_started)
 
 
 def _start(

@@ -19,7 +19,7 @@ class ScanDesign:
     """
 
     background: bool = True
-    normal: float = 0.1
+    normal: float = 0.05
     distortion: float = 0.01
     zero_one_2d: float = 0.01
     probability_rate: float = 0.02

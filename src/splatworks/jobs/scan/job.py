@@ -19,6 +19,7 @@ from splatworks.capture.types import Photo, Points, View
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.jobs.scan import presets
 from splatworks.jobs.scan.design import ScanDesign
+from splatworks.jobs.scan.given_masks import check_masks_stay_apart, without_object_masks
 from splatworks.jobs.scan.outputs import Outputs
 from splatworks.jobs.scan.reporting import score_and_report
 from splatworks.jobs.scan.rig import Rig, rig_of
@@ -123,13 +124,6 @@ def scan(
     if not 0.01 <= threshold <= 0.99:
         raise SplatworksError(f"--threshold is {threshold!r}. Give a probability from 0.01 to 0.99.")
     run.check(run.mesh, run.textured_mesh, run.masks, resume=resume, overwrite=overwrite)
-    if source.is_dir() and run.path.resolve() in (
-        source.resolve(),
-        *source.resolve().parents[: source.name == "images"],
-    ):
-        raise SplatworksError(
-            f"The masks and cameras in {run.path} would later pass for those of the photos. Choose another output."
-        )
     check_room_for_frames(source, run, overwrite)
     options = _Options(quality, seed, steps, max_splats, downscale, sh_degree, exposure, keep_platter)
     finishing = {"close_base": close_base, "threshold": threshold}
@@ -138,7 +132,9 @@ def scan(
         backend = devices.choose(device, surfels=True)
         backend.prepare_surfels(training=True)
     with clock.stage("poses"):
-        turntable = pose_turntable(source, run.path, seed=seed, board=board)
+        turntable = pose_turntable(source, run.path, seed=seed, board=board, keep=resume and run.has_started)
+        check_masks_stay_apart(turntable.capture, run)
+        turntable = replace(turntable, capture=without_object_masks(turntable.capture))
     start = _start(backend, turntable, source, run, holdout, options, design or ScanDesign(), finishing, resume, clock)
     if start is None:
         log.info("%s is finished already.", run.path)
@@ -170,7 +166,7 @@ def scan(
         ]
         with clock.stage("meshing"):
             outputs = Outputs(trainer, windows, start.rig, start.survey, threshold)
-            shape = outputs.shape(start.settings["keep_platter"], close_base)
+            shape = outputs.shape(start.points.xyz, start.settings["keep_platter"], close_base)
         usable = [photo for photo in photos if photo.name not in start.left_out]
         outputs.write(run, shape, usable, clock)
     with clock.stage("saving"):

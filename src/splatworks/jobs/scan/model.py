@@ -89,12 +89,12 @@ class Surfels(Gaussians):
         rates[layout.ADAM_FIELDS] *= HARMONIC_CALM
         return rates
 
-    def _refine(self, step: int, scales: int = 2, worth: Tensor | None = None) -> None:
+    def _refine(self, step: int) -> None:
         logits = self.backend.unpack(self.table, self.count, layout.OBJECT_LOGIT)
         if self.design.background:
             logits = self._regularised(logits)
             self.backend.overwrite(self.table, layout.OBJECT_LOGIT, logits)
-        super()._refine(step, scales, torch.where(logits > 0, 1.0, BACKGROUND_WORTH))
+        self._grow(step, 2, torch.where(logits > 0, 1.0, BACKGROUND_WORTH))
 
     def _regularised(self, logits: Tensor) -> Tensor:
         """The logits after the steps of the two priors that have fallen due since the last round.

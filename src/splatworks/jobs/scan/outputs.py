@@ -7,6 +7,7 @@ import numpy as np
 
 from splatworks.capture.lenses import through_lens, views_of
 from splatworks.capture.types import Photo
+from splatworks.errors import SplatworksError
 from splatworks.formats.glb import write_glb
 from splatworks.formats.mesh_ply import write_mesh_ply
 from splatworks.formats.splat_ply import write_ply
@@ -19,6 +20,7 @@ from splatworks.jobs.scan.survey import Survey
 from splatworks.jobs.scan.trainer import TurntableTrainer
 from splatworks.jobs.scan.windows import Windows
 from splatworks.meshing import DepthView, bake_texture, extract_surface, fuse
+from splatworks.progress import log
 from splatworks.rendering.scene import SurfelScene
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.runs.pictures import picture_paths, write_pictures
@@ -27,6 +29,7 @@ _MARGIN, _SKIRT = 0.1, 0.015  # of the surveyed object's size
 _MIN_PIECE = 0.1  # of the largest one's area
 # Pixels. A layer of surfels fits the outline with its outer face, while the median depth lies in its middle.
 _GROWTH = 0.5
+_STRIP_PIXELS = 2_000_000  # of a mask, drawn at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,7 @@ class Outputs:
     def __init__(self, trainer: TurntableTrainer, windows: Windows, rig: Rig, survey: Survey, threshold: float) -> None:
         self._trainer, self._windows, self._rig, self._survey = trainer, windows, rig, survey
         self._bounds, self._downscale = box_around(survey.outline, _MARGIN), trainer.recipe.downscale
-        turning = trainer.surfels.labelled(rig.origin).object(threshold)
+        turning = trainer.surfels.labelled(rig.origin).object(threshold if trainer.surfels.design.background else 0)
         inside = within(turning, self._bounds)
         self._splats = turning.mapped(lambda tensor: tensor[inside])
         self._scene = SurfelScene(self._splats, trainer.backend)
@@ -55,18 +58,27 @@ class Outputs:
             for view in windows.views
         ]
 
-    def shape(self, keep_platter: bool, close_base: bool) -> Shape:
+    def shape(self, features: np.ndarray, keep_platter: bool, close_base: bool) -> Shape:
         up, platter = self._rig.up, self._survey.platter
         volume = fuse(self._views(), self._bounds).grown(_GROWTH)
         if not keep_platter:
             samples = sample_surface(self._scene, self._cameras, self._downscale, self._rig)
-            found = samples.points, samples.normals, up
-            platter = refine_platter(platter, *found) if platter else find_platter(*found, volume.voxel)
-        height = platter.height + 2 * platter.roughness + _GROWTH * volume.views.footprint if platter else None
-        skirt = _SKIRT * float(np.ptp(self._survey.outline, axis=0).max())
-        mesh = extract_surface(
-            volume, up=up, height=height, skirt=skirt, close_base=close_base, min_piece=_MIN_PIECE, max_hole=1
-        )
+            # The survey's platter may be rough, and this one is smooth. A board's needs no finding.
+            found = find_platter(samples, features, up, volume.voxel) if self._rig.platter is None else None
+            platter = found or (platter and refine_platter(platter, samples, up))
+        if platter:
+            log.info("Removing the platter. If a part of the object went with it, add --keep-platter.")
+        skirt, growth = _SKIRT * float(np.ptp(self._survey.outline, axis=0).max()), _GROWTH * volume.views.footprint
+        height = platter.height + min(2 * platter.roughness, skirt) + growth if platter else None
+        try:
+            mesh = extract_surface(
+                volume, up=up, height=height, skirt=skirt, close_base=close_base, min_piece=_MIN_PIECE, max_hole=1
+            )
+        except SplatworksError as error:
+            raise SplatworksError(
+                "The photos agree on no surface of an object. Take them closer and in smaller steps, "
+                "or, if the object is very flat, add --keep-platter."
+            ) from error
         return Shape(mesh, own_surfels(self._splats, mesh, volume.voxel, up, height), volume.voxel, platter)
 
     def write(self, run: RunFolder, shape: Shape, photos: Sequence[Photo], clock: Stopwatch) -> None:
@@ -74,6 +86,7 @@ class Outputs:
         with clock.stage("texturing"):
             textured = bake_texture(shape.mesh, self._views())
         with clock.stage("saving"):
+            run.drop_scan()
             write_ply(run.scene, shape.splats)
             run.compact_scene.unlink(missing_ok=True)  # an overwritten run's, which would pass for this one's
             write_mesh_ply(run.mesh, shape.mesh)
@@ -83,19 +96,23 @@ class Outputs:
             write_pictures("Masks", (mask_of(scene, photo) for photo in photos), picture_paths(photos, run.masks))
 
     def _views(self) -> Iterator[DepthView]:
-        return depth_views(self._scene, self._cameras, self._downscale, self._colors)
-
-    def _colors(self, index: int) -> np.ndarray:
-        """A training picture (H, W, 3) at the exposure that all of them share."""
-        view = self._windows.views[index]
-        matrix = self._trainer.exposure_of(view.photo.name)
-        picture = self._windows.get(view)
-        rgb = picture.rgb / (np.float32(255) if picture.alpha is None else np.maximum(picture.alpha, np.float32(1)))
-        inverse = np.linalg.inv(matrix[:, :3]).astype(np.float32)
-        return (rgb.transpose(1, 2, 0) - matrix[:, 3].astype(np.float32)) @ inverse.T
+        """Each with its training picture, at the exposure that all of them share."""
+        for drawn, view in zip(
+            depth_views(self._scene, self._cameras, self._downscale), self._windows.views, strict=True
+        ):
+            matrix, picture = self._trainer.exposure_of(view.photo.name).astype(np.float32), self._windows.get(view)
+            rgb = picture.rgb / (np.float32(255) if picture.alpha is None else np.maximum(picture.alpha, np.float32(1)))
+            rgb = (rgb.transpose(1, 2, 0) - matrix[:, 3]) @ np.linalg.inv(matrix[:, :3]).T
+            yield replace(drawn, rgb=rgb, known=None if picture.mask is None else picture.mask > 0)
 
 
 def mask_of(scene: SurfelScene, photo: Photo) -> np.ndarray:
     """(H, W) at the photo's size and through its lens: 1 where the object covers most of the pixel, and else 0."""
-    alphas = [(1 - scene.planes(view.camera)[-1, ..., None]).cpu().numpy() for view in views_of(photo)]
+    alphas = []
+    for camera in (view.camera for view in views_of(photo)):
+        alphas.append(alpha := np.empty((camera.height, camera.width, 1), np.float32))
+        rows = max(1, _STRIP_PIXELS // camera.width)
+        for top in range(0, camera.height, rows):
+            strip = replace(camera, height=min(rows, camera.height - top), cy=camera.cy - top)
+            alpha[top : top + rows, :, 0] = (1 - scene.planes(strip)[-1]).cpu().numpy()
     return (through_lens(photo, alphas)[..., 0] > 0.5).astype(np.float32)

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from splatworks.capture.turntable.types import Turntable
 from splatworks.capture.types import View
 from splatworks.geometry.rigid import turn_about
+
+Items = TypeVar("Items", bound=Sequence[Any] | np.ndarray)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,11 @@ class Rig:
     def cam_from_room(self, view: View) -> np.ndarray:
         object_from_room = np.linalg.inv(self.room_from_object[view.photo.name])
         return view.camera.recentred(self.origin).cam_from_world @ object_from_room
+
+
+def some(items: Items, count: int) -> Items:
+    """At most `count` of them, evenly spread."""
+    return cast(Items, items[:: -(-len(items) // count)])
 
 
 def rig_of(turntable: Turntable, views: Sequence[View], points: np.ndarray) -> Rig:

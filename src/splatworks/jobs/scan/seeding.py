@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from splatworks.capture.start_points.neighbours import inside
 from splatworks.capture.types import Picture, Points, View
 from splatworks.geometry.splats import SH_DC, Splats
 from splatworks.jobs.scan.model import START_LOGIT, Labelled
-from splatworks.jobs.scan.rig import Rig
+from splatworks.jobs.scan.rig import Rig, some
 from splatworks.training.recipe import Recipe
 from splatworks.training.seeding import seed_splats
 
@@ -24,7 +23,6 @@ _SAMPLED_VIEWS = 16
 _SEEN_BY = 0.7  # share of the views that a random point must be in
 
 Pictures = Callable[[View], Picture]
-T = TypeVar("T")
 
 
 def seed_surfels(
@@ -40,22 +38,18 @@ def seed_surfels(
         stands: dict[int, list[View]] = {}
         for view in views:
             stands.setdefault(rig.stands[view.photo.name], []).append(view)
-        groups = _some(list(stands.values()), MAX_WALLS)
+        groups = some(list(stands.values()), MAX_WALLS)
         parts += [_wall(rig, group, pictures, WALL_SHARE * recipe.max_splats / len(groups), recipe) for group in groups]
     means, wxyz, log_scales, opacity_logits, sh = map(torch.cat, zip(*(part.tensors for part in parts), strict=True))
     logits = torch.where(torch.arange(len(means)) < len(parts[0]), START_LOGIT, -START_LOGIT)
     return Labelled(Splats(means, wxyz, log_scales, opacity_logits, sh, rig.origin, surfels=True), logits)
 
 
-def _some(items: Sequence[T], count: int) -> Sequence[T]:
-    return items[:: -(-len(items) // count)]
-
-
 def _scatter(rig: Rig, views: Sequence[View], pictures: Pictures, recipe: Recipe) -> Points:
     """Random points that most cameras see, in their mean colour. They find the surfaces that have no features."""
     count = max(2, int(RANDOM_SHARE * recipe.max_splats))
     xyz = rig.center + rig.radius * recipe.random("scatter", 0).uniform(-1, 1, (8 * count, 3))
-    sums, sampled = np.zeros((len(xyz), 4)), _some(views, _SAMPLED_VIEWS)
+    sums, sampled = np.zeros((len(xyz), 4)), some(views, _SAMPLED_VIEWS)
     for view in sampled:
         rgb = pictures(view).rgb
         camera = view.camera.recentred(rig.origin).resized(rgb.shape[2], rgb.shape[1])
@@ -71,7 +65,7 @@ def _wall(rig: Rig, views: Sequence[View], pictures: Pictures, count: float, rec
     """About `count` surfels that show one stand the median of its pictures."""
     camera = replace(views[0].camera, cam_from_world=rig.cam_from_room(views[0]))
     camera = camera.downscaled(np.sqrt(camera.width * camera.height / max(count, 1)))
-    shrunk = [area_resize(pictures(view).rgb, camera.width, camera.height) for view in _some(views, _SAMPLED_VIEWS)]
+    shrunk = [area_resize(pictures(view).rgb, camera.width, camera.height) for view in some(views, _SAMPLED_VIEWS)]
     rgb, depth = np.median(shrunk, axis=0).reshape(3, -1).T, WALL_DISTANCE * rig.distance
     y, x = np.mgrid[: camera.height, : camera.width].reshape(2, -1) + 0.5
     rays = np.column_stack([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, np.ones_like(x)])

@@ -1,7 +1,6 @@
 """From the surfels that turn to the object alone: where it stands, its mesh, and its own surfels."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -12,7 +11,8 @@ from splatworks.errors import SplatworksError
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.mesh import Mesh
 from splatworks.geometry.splats import Splats
-from splatworks.jobs.scan.rig import Rig
+from splatworks.jobs.scan.platter import Samples
+from splatworks.jobs.scan.rig import Rig, some
 from splatworks.kernels import layout
 from splatworks.meshing import DepthView, near_surface
 from splatworks.rendering.scene import SurfelScene
@@ -23,18 +23,10 @@ _TIP, _NEAR = 3.0, 3.0  # standard deviations, and voxels
 _REACH = 2.0  # radii of the rig, past which nothing is the object
 
 
-@dataclass(frozen=True, eq=False)
-class Samples:
-    """Points and unit normals (N, 3) in the world, from evenly spread pixels."""
-
-    points: np.ndarray
-    normals: np.ndarray
-
-
 def sample_surface(scene: SurfelScene, cameras: Sequence[Camera], downscale: float, rig: Rig) -> Samples:
     """What some of the cameras, which are `downscale` times smaller than the photos, see of the scene."""
     found = []
-    for camera in cameras[:: -(-len(cameras) // _SAMPLED_VIEWS)]:
+    for camera in some(cameras, _SAMPLED_VIEWS):
         stride = max(1, round((camera.width * camera.height / _SAMPLED_PIXELS) ** 0.5))
         planes = scene.blend(camera, 3, downscale)[1].image[:, : camera.height : stride, : camera.width : stride]
         y, x = (planes[-1] < 0.5).nonzero().T
@@ -48,7 +40,8 @@ def sample_surface(scene: SurfelScene, cameras: Sequence[Camera], downscale: flo
     if near.sum() < 10:
         raise SplatworksError(
             "No object was found: a still background explains all of the photos. Check that the object turns between "
-            "them and fills a good part of each. For a scene that stands still, use `splatworks reconstruct`."
+            "them and fills a good part of each, also after any --downscale. "
+            "For a scene that stands still, use `splatworks reconstruct`."
         )
     return Samples(points[near], normals[near] / (np.linalg.norm(normals[near], axis=1, keepdims=True) + 1e-30))
 
@@ -65,13 +58,11 @@ def within(splats: Splats, bounds: np.ndarray) -> torch.Tensor:
     return ((splats.means > low) & (splats.means < high)).all(1)
 
 
-def depth_views(
-    scene: SurfelScene, cameras: Sequence[Camera], downscale: float, colors: Callable[[int], np.ndarray] | None = None
-) -> Iterator[DepthView]:
+def depth_views(scene: SurfelScene, cameras: Sequence[Camera], downscale: float) -> Iterator[DepthView]:
     with progress.task("Meshing", len(cameras)) as update:
-        for i, camera in enumerate(cameras):
-            yield DepthView(camera, scene.depth(camera, downscale), colors(i) if colors else None)
-            update(i + 1)
+        for done, camera in enumerate(cameras, 1):
+            yield DepthView(camera, scene.depth(camera, downscale))
+            update(done)
 
 
 def own_surfels(splats: Splats, mesh: Mesh, voxel: float, up: np.ndarray, cut: float | None) -> Splats:

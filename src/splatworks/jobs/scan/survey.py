@@ -1,6 +1,6 @@
 """A short, coarse training on the whole pictures, which finds the platter and the object's extent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,16 +8,18 @@ import torch
 
 from splatworks.capture.resample import area_resize
 from splatworks.capture.types import Points, View
+from splatworks.errors import SplatworksError
 from splatworks.geometry.splats import Splats
 from splatworks.jobs.scan.design import ScanDesign
 from splatworks.jobs.scan.model import Labelled
 from splatworks.jobs.scan.platter import Platter, find_platter, refine_platter
-from splatworks.jobs.scan.rig import Rig
+from splatworks.jobs.scan.rig import Rig, some
 from splatworks.jobs.scan.seeding import seed_surfels
 from splatworks.jobs.scan.shape import box_around, depth_views, sample_surface
 from splatworks.jobs.scan.trainer import TurntableTrainer
 from splatworks.kernels.backend import Backend
-from splatworks.meshing import extract_surface, fuse
+from splatworks.meshing import DepthView, extract_surface, fuse
+from splatworks.progress import log
 from splatworks.rendering.scene import SurfelScene
 from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe
@@ -75,16 +77,29 @@ def survey(
     if keep_platter:
         platter = None
     elif rig.platter is None:
-        platter = find_platter(samples.points, samples.normals, rig.up, pixel)
+        platter = find_platter(samples, points.xyz, rig.up, pixel)
     else:
-        platter = refine_platter(Platter(rig.platter, pixel), samples.points, samples.normals, rig.up)
-    floor = platter.height + 3 * platter.roughness if platter else None
-    above = samples.points if floor is None else samples.points[samples.points @ rig.up > floor - pixel]
-    some = cameras[:: -(-len(cameras) // _FUSED_VIEWS)]
-    volume = fuse(depth_views(scene, some, recipe.downscale), box_around(above, 0.05), resolution=_RESOLUTION)
-    vertices = extract_surface(volume, up=rig.up, height=floor).vertices
-    outline = vertices[:: -(-len(vertices) // _OUTLINE_POINTS)]
+        platter = refine_platter(Platter(rig.platter, pixel), samples, rig.up)
+    views_of_depth = depth_views(scene, some(cameras, _FUSED_VIEWS), recipe.downscale)
+    outline = _outline(views_of_depth, samples.points, rig.up, platter, pixel)
     return Survey(surfels, trainer.exposures.state[0], outline, platter)
+
+
+def _outline(
+    views: Iterable[DepthView], points: np.ndarray, up: np.ndarray, platter: Platter | None, pixel: float
+) -> np.ndarray:
+    """Points (N, 3) that span the object, from its depth and from `points` (M, 3) of all that turns."""
+    floor = platter.height + 3 * platter.roughness if platter else None
+    above = points if floor is None else points[points @ up > min(floor - pixel, np.quantile(points @ up, 0.98))]
+    try:
+        above = extract_surface(
+            fuse(views, box_around(above, 0.05), resolution=_RESOLUTION), up=up, height=floor
+        ).vertices
+    except SplatworksError:
+        log.debug("The object is too flat or too small for a coarse mesh.")
+    outline = some(above, _OUTLINE_POINTS)
+    # A plain platter comes out rough, and the cut above it may then have taken the object's feet.
+    return np.concatenate([outline, outline - 4 * platter.roughness * up]) if platter else outline
 
 
 def _exposures(views: Sequence[View], pictures: PictureCache, rig: Rig) -> np.ndarray:
