@@ -122,17 +122,20 @@ def test_a_finished_run_starts_no_child(solved, monkeypatch):
 
 
 def test_a_video_and_then_another_in_its_place(tmp_path):
-    def film(cameras):
+    def film(cameras, keep=False):
         with av.open(str(tmp_path / "clip.mp4"), "w") as container:
             stream = container.add_stream("libx264", 30, {"crf": "10"}, width=240, height=180)
             for frame in [*(av.VideoFrame.from_image(picture(camera)) for camera in cameras), None]:
                 container.mux(stream.encode(frame))
-        return find_poses(tmp_path / "clip.mp4", tmp_path, seed=0)
+        return find_poses(tmp_path / "clip.mp4", tmp_path, seed=0, keep=keep)
 
     capture = film(CAMERAS[:8])
     assert capture.kind == "video"
     assert [photo.path for photo in capture.photos] == [tmp_path / "images" / f"{i:06d}.jpg" for i in range(8)]
     assert errors(capture, CAMERAS[:8])[0] < 0.05
+    with pytest.raises(SplatworksError, match="another video"):
+        film(CAMERAS[:4], keep=True)
+    assert all(photo.path.exists() for photo in capture.photos)
     with pytest.raises(SplatworksError, match="hardly moves"):
         film(CAMERAS[:1] * 4)
 

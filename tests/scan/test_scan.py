@@ -10,7 +10,7 @@ import trimesh
 from capture import raycast, turning
 from PIL import Image
 
-from splatworks import SplatworksError, read_ply, render, scan
+from splatworks import SplatworksError, evaluate, info, read_ply, render, scan
 from splatworks.capture.colmap import read_colmap
 from splatworks.cli import main
 from splatworks.formats.mesh_ply import read_mesh_ply
@@ -82,6 +82,31 @@ def test_other_commands_follow_the_object_matrices(capture, result, tmp_path):
     assert np.abs(np.array(Image.open(own), int) - Image.open(given)).max() <= 1
 
 
+def test_evaluate_and_info_know_a_scan(capture, result):
+    assert evaluate(result.folder, capture, holdout=8).psnr == pytest.approx(result.psnr, abs=0.01)
+    assert info(result.mesh)["triangles"] == result.triangles and info(result.scene)["kind"] == "2DGS scene"
+
+
+@pytest.mark.parametrize("of_object", [False, True])
+def test_given_masks(tmp_path, of_object):
+    """They may hide a hand, or outline the object."""
+    pictures, masks = (np.array(part) for part in zip(*map(shot, CAMERAS), strict=True))
+    if not of_object:
+        masks[:], masks[::2, 25:50, 40:70], pictures[::2, 25:50, 40:70] = True, False, (255, 0, 255)
+    capture = write_capture(tmp_path / "capture", pictures)
+    for folder, name in (capture, "{:02}.png"), (tmp_path / "run", "stale {}.png"):
+        (folder / "masks").mkdir(parents=True)
+        for i, mask in enumerate(masks):
+            Image.fromarray(mask).save(folder / "masks" / name.format(i))
+    (tmp_path / "run" / "mesh.glb").touch()
+    (tmp_path / "run" / "report.json").write_text('{"job": "scan", "summary": {}, "settings": {}}')
+
+    found = scan(capture, tmp_path / "run", overwrite=True, **OPTIONS | {"holdout": None})
+    mesh = read_mesh_ply(found.mesh)
+    assert mean_iou(found) > 0.85 and len(list(found.masks.iterdir())) == len(CAMERAS)
+    assert np.mean(np.abs(mesh.rgb - np.array([255, 0, 255])).max(1) < 80) < 0.001
+
+
 def test_the_textured_mesh_stands_upright(result):
     scene = trimesh.load(result.textured_mesh)
     (mesh,) = scene.geometry.values()
@@ -131,7 +156,7 @@ def test_nothing_is_replaced_unasked(capture, result, tmp_path):
     (tmp_path / "masks").mkdir()
     with pytest.raises(SplatworksError, match="masks exists already"):
         scan(capture, tmp_path)
-    with pytest.raises(SplatworksError, match="would later pass for those of the photos"):
-        scan(capture / "images", capture, overwrite=True)
+    with pytest.raises(SplatworksError, match="would replace or pass for those of the photos"):
+        scan(capture / "transforms.json", capture, overwrite=True)
     with pytest.raises(SplatworksError, match="--threshold"):
         scan(capture, tmp_path / "run", threshold=1)

@@ -48,6 +48,14 @@ def read_vertices(path: Path | str) -> tuple[np.ndarray, list[str]]:
         return read(vertex), comments
 
 
+def has_faces(path: Path | str) -> bool:
+    try:
+        with _opened(Path(path), "face") as (faces, _, _):
+            return faces.count > 0
+    except SplatworksError:  # if more than the faces is missing, reading the vertices says so
+        return False
+
+
 def read_triangles(path: Path | str) -> np.ndarray:
     """The (F, 3) vertex indices of the faces, which must all be triangles."""
     with _opened(Path(path), "face") as (face, read, _):

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 from splatworks.capture.assemble import attach_pictures, image_folder, in_object_frame
 from splatworks.capture.datasets import open_dataset, split
+from splatworks.capture.picture_files import without_suffix
 from splatworks.capture.types import Capture, Photo
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.kernels import devices
 from splatworks.progress import log
+from splatworks.runs.pictures import picture_paths
 from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, run_of, stream_file
 from splatworks.runs.scoring import Scores, score
 from splatworks.runs.settings import Frames
@@ -46,7 +48,7 @@ def evaluate(
         raise SplatworksError("--frames and --offsets are for streams. Leave them out, or give a .gsv file.")
     drawable = open_scene(scene, devices.choose(device))
     posed = in_object_frame(open_dataset(Path(capture)) or _posed_by_run(scene, Path(capture)), Path(capture))
-    if scores := score(drawable, _to_score(posed, holdout)):
+    if scores := score(drawable, _within_own_masks(scene, _to_score(posed, holdout))):
         return scores
     raise SplatworksError(f"The masks of {capture} are all black, so nothing can be scored. White marks what counts.")
 
@@ -56,6 +58,19 @@ def _to_score(posed: Capture, holdout: int | str | Sequence[str] | None) -> list
         return photos
     log.info("Scoring all %d photos, whether they were trained on or not. --holdout picks some.", len(posed.photos))
     return posed.photos
+
+
+def _within_own_masks(scene: SceneSource, photos: list[Photo]) -> list[Photo]:
+    """A scan's scene is the object alone, so the rest of each photo must not count."""
+    run, cameras = run_of(scene), cameras_of(scene)
+    if not (run and cameras and run.is_scan):
+        return photos
+    log.info("Scoring only the pixels of the masks in %s.", run.masks)
+    stems = (without_suffix(photo.name) for photo in cameras.photos)
+    masks = {
+        stem: path for stem, path in zip(stems, picture_paths(cameras.photos, run.masks), strict=True) if path.exists()
+    }
+    return [replace(photo, mask_path=masks.get(without_suffix(photo.name), photo.mask_path)) for photo in photos]
 
 
 def _evaluate_stream(

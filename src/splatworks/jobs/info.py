@@ -10,16 +10,20 @@ from splatworks.capture.assemble import image_folder
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.picture_files import list_photos
 from splatworks.errors import SplatworksError, file_errors
+from splatworks.formats.mesh_ply import read_mesh_ply
+from splatworks.formats.ply import has_faces
 from splatworks.runs.folder import RunFolder
 
 
 @file_errors()
 def info(path: str | Path) -> dict[str, Any]:
-    """Facts about a scene, stream, run folder, capture or video, in the types of JSON. "kind" says which it is."""
+    """Facts about a scene, stream, mesh, run, capture or video, in the types of JSON. "kind" says which it is."""
     path = Path(path)
     run = RunFolder(path)
     if path.suffix.lower() == ".ply" and not path.is_dir():
-        return _scene(path)
+        return _mesh(path) if has_faces(path) else _scene(path)
+    if path.suffix.lower() == ".glb" and not path.is_dir():
+        raise SplatworksError(f"{path} is a glTF file, which cannot be read. For a scan, give its mesh.ply.")
     if path.suffix.lower() == ".sags" and not path.is_dir():
         from splatworks.formats.sags import describe_sags
 
@@ -50,6 +54,12 @@ def info(path: str | Path) -> dict[str, Any]:
     if photos := list_photos(image_folder(path) or path):
         return {"kind": "photos without poses", "photos": len(photos)}
     raise SplatworksError(f"{path} holds no scene, run, cameras or photos. Give a folder that does, or a file.")
+
+
+def _mesh(path: Path) -> dict[str, Any]:
+    mesh = read_mesh_ply(path)
+    facts = {"kind": "mesh", "vertices": len(mesh.vertices), "triangles": len(mesh.faces), "bytes": path.stat().st_size}
+    return facts | {"lowest": mesh.vertices.min(0).tolist(), "highest": mesh.vertices.max(0).tolist()}
 
 
 def _scene(path: Path) -> dict[str, Any]:

@@ -120,8 +120,7 @@ def _substantial(
     if heights is not None:
         tops = np.zeros(len(areas))
         np.maximum.at(tops, piece, heights)
-        tallest = tops[areas >= min_piece * areas.max()].max()
-        areas[tops < min(max(_FLAT * tallest, 2 * _SKIRT_HEIGHT), tallest)] = 0
+        areas[tops < max(_FLAT * tops[areas >= min_piece * areas.max()].max(), 2 * _SKIRT_HEIGHT)] = 0
     return ((areas > 0) & (areas >= min_piece * areas.max()))[piece[first]]
 
 

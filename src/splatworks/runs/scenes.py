@@ -7,6 +7,7 @@ import numpy as np
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.lenses import through_lens, views_of
 from splatworks.capture.types import Capture, Photo
+from splatworks.errors import SplatworksError
 from splatworks.formats.splat_ply import read_ply
 from splatworks.geometry.splats import Splats
 from splatworks.kernels.backend import Backend
@@ -22,6 +23,8 @@ def open_scene(scene: SceneSource, backend: Backend) -> Scene:
     if isinstance(scene, Splats):
         return scene_of(scene, backend)
     path = RunFolder(Path(scene)).own_scene if Path(scene).is_dir() else Path(scene)
+    if path.suffix.lower() == ".glb":
+        raise SplatworksError(f"{path} is a glTF file, which cannot be drawn. For a scan, give its scene.ply.")
     if path.suffix.lower() != ".sags":
         return scene_of(read_ply(path), backend)
     from splatworks.formats.sags import read_sags
