@@ -34,17 +34,20 @@ EXPORT_ROOM = 1.6  # times the usual splats for a SAGS run's PLY, where one spla
 _REFERENCE_VIEWS, _REFERENCE_PIXELS = 50, 150_000
 
 
+def typical_pixels(cameras: Sequence[Camera]) -> float:
+    return float(np.median([camera.width * camera.height for camera in cameras]))
+
+
 def working_downscale(preset: Preset, cameras: Sequence[Camera]) -> int:
     """The least whole factor that brings a typical picture within the preset's pixels."""
-    pixels = np.median([camera.width * camera.height for camera in cameras])
-    return max(1, math.ceil(math.sqrt(pixels / preset.max_pixels)))
+    return max(1, math.ceil(math.sqrt(typical_pixels(cameras) / preset.max_pixels)))
 
 
 def steps_and_splats(
     preset: Preset, cameras: Sequence[Camera], downscale: float, compression: float = 1.0
 ) -> tuple[int, int]:
     views = min(max(len(cameras) / _REFERENCE_VIEWS, 0.25), 40)
-    pixels = float(np.median([camera.width * camera.height for camera in cameras])) / downscale**2 / _REFERENCE_PIXELS
+    pixels = typical_pixels(cameras) / downscale**2 / _REFERENCE_PIXELS
     steps = preset.steps * views**0.6 * pixels**0.15
     splats = preset.splats * views**0.6 * pixels**0.6 / math.sqrt(compression)
     return max(100, int(round(steps, -1))), max(1000, int(round(splats, -3)))

@@ -2,21 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
 
 from splatworks.geometry.camera import Camera
-
-
-@dataclass(frozen=True)
-class Preset:
-    """`steps` and `splats` are for the reference capture, and grow with the number and size of the pictures."""
-
-    max_pixels: int
-    steps: int
-    splats: int
-
+from splatworks.runs.presets import Preset, typical_pixels
 
 SURVEY = Preset(max_pixels=60_000, steps=1_200, splats=14_000)
 PRESETS = {
@@ -35,17 +23,13 @@ ROOM_FACTOR = 1.3  # times the surfels, where the room and the platter need some
 _REFERENCE_VIEWS, _REFERENCE_PIXELS = 72, 150_000
 
 
-def pixels_of(cameras: Sequence[Camera]) -> float:
-    return float(np.median([camera.width * camera.height for camera in cameras]))
-
-
 def working_downscale(preset: Preset, cameras: Sequence[Camera]) -> float:
     """The least factor, in quarters, that brings a typical picture within the preset's pixels."""
-    return max(1.0, math.ceil(4 * math.sqrt(pixels_of(cameras) / preset.max_pixels)) / 4)
+    return max(1.0, math.ceil(4 * math.sqrt(typical_pixels(cameras) / preset.max_pixels)) / 4)
 
 
 def steps_and_splats(preset: Preset, cameras: Sequence[Camera], downscale: float) -> tuple[int, int]:
     """More views of one object add little to it, so they count for less than those of a scene."""
     views = min(max(len(cameras) / _REFERENCE_VIEWS, 0.25), 20)
-    pixels = pixels_of(cameras) / downscale**2 / _REFERENCE_PIXELS
+    pixels = typical_pixels(cameras) / downscale**2 / _REFERENCE_PIXELS
     return int(round(preset.steps * views**0.3, -1)), max(2000, int(round(preset.splats * pixels**0.6, -3)))
