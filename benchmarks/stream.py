@@ -36,6 +36,7 @@ ABLATIONS = {
     "no flow": {"flow": False},
     "no offset": {"offset": False},
     "no confidence": {"confidence": False},
+    "no light": {"light": False},
     "flow masks alone": {"consistent_masks": False},
     **{f"{count} key cameras": {"key_cameras": count} for count in (2, 8)},
     **{f"mask interval {frames}": {"mask_interval": frames} for frames in (1, 10)},
@@ -54,7 +55,7 @@ class Given(Encoding):
 
 def frame_of(model: FirstModel) -> StreamFrame:
     splats = Splats.from_rows(torch.from_numpy(model.values()), model.origin)
-    return StreamFrame(0, splats, np.zeros((0, 3)), np.zeros(0), model.near)
+    return StreamFrame(0, splats, np.zeros((0, 3)), np.zeros(0), np.ones(len(splats), np.float32), model.near)
 
 
 class Bench:

@@ -75,11 +75,23 @@ def changed(payload, hidden, rows, parts):
     )
     everything = sorted([*staying, *new], key=lambda pair: pair[0])
     used = sorted({part for part, _ in everything})
-    return hidden, [row for _, row in everything], [used.index(part) for part, _ in everything]
+    return hidden, [row for _, row in everything], [used.index(part) for part, _ in everything], lists.plain(20)
+
+
+def gains(rows, light):
+    middle = [sorted(row[i] for row in rows)[len(rows) // 2] for i in range(3)]
+    radius = max(1, sorted(max(abs(row[i] - middle[i]) for i in range(3)) for row in rows)[len(rows) // 2])
+    powers = [(i, j, k) for i in range(4) for j in range(4 - i) for k in range(4 - i - j)]
+    found = []
+    for row in rows:
+        offset = [(row[i] - middle[i]) / radius for i in range(3)]
+        x, y, z = (part / (1 + sum(each * each for each in offset)) ** 0.5 for part in offset)
+        found.append(max(0, 1 + sum(f * x**i * y**j * z**k for f, (i, j, k) in zip(light, powers, strict=True)) / 4096))
+    return found
 
 
 def read(data):
-    """The rate, the model as a dictionary, and by frame number (steps, hidden, rows, parts)."""
+    """The rate, the model as a dictionary, and by frame number (steps, hidden, rows, parts, light)."""
     magic, version, *rate, checksum = struct.unpack_from("<8s4I", data)
     assert (magic, version, checksum) == (bytes.fromhex("894753560D0A1A0A"), 1, zlib.crc32(data[:20]))
     data, frames = data[24:], {}
@@ -95,6 +107,6 @@ def read(data):
         elif kind == 2:
             frames[number] = struct.unpack_from("<5f", payload), *changed(payload[20:], set(), [], [])
         elif kind == 3:
-            frames[number] = frames[number - 1][0], *changed(payload, *frames[number - 1][1:])
+            frames[number] = frames[number - 1][0], *changed(payload, *frames[number - 1][1:4])
         else:
             return rate, model, frames

@@ -116,10 +116,12 @@ def test_a_segment_owes_nothing_to_the_one_before(encoded):
     assert packets[1 + SEGMENT :] == list(encoded[0][1 + SEGMENT :])
 
 
-def test_a_still_scene_costs_almost_nothing(tmp_path):
-    packets = list(encode_stream([frame_set(0)] * 7, CAMERAS, **OPTIONS | {"steps": 50}))
-    assert max(len(packet.payload) for packet in packets[1:]) < 50
-    assert opened(tmp_path / "still.gsv", packets).frame(6).live == 0
+def test_a_still_scene_costs_almost_nothing_as_its_light_fades(tmp_path):
+    frames = ([np.rint(picture * (1 - 0.04 * i)).astype(np.uint8) for picture in frame_set(0)] for i in range(7))
+    packets = list(encode_stream(frames, CAMERAS, **OPTIONS | {"steps": 50}))
+    assert max(len(packet.payload) for packet in packets[1:]) < 120
+    last = opened(tmp_path / "still.gsv", packets).frame(6)
+    assert last.live == 0 and np.abs(last.light - 0.76).max() < 0.02
 
 
 @pytest.mark.parametrize("design", [{"confidence": False}, {"offset": False, "flow": False, "consistent_masks": False}])

@@ -50,7 +50,7 @@ def made_up():
         added = (40, 9, 0, 5)[i % SEGMENT]
         parts = np.sort(np.abs(pattern(i, len(state.twists) + 3, added)))
         twists, hidden = pattern(i, 40, len(state.twists), 6), pattern(i, 4, 60) == 0
-        change = Change(hidden, kept, twists, residuals, made_up_rows(i, added), parts)
+        change = Change(hidden, kept, twists, residuals, made_up_rows(i, added), parts, pattern(i, 300, 20))
         kind = Kind.CHANGE if i % SEGMENT else Kind.SEEK_POINT
         packets.append(Packet(kind, FIRST + i, pack_change(state, change, seek_point=not i % SEGMENT)))
         states[FIRST + i] = state.after(change)
@@ -73,7 +73,7 @@ def test_the_stored_file_is_written_and_read_as_ever(tmp_path):
     stream = open_stream(STORED)
     np.testing.assert_array_equal(stream.model.rows, model.rows)
     for number in 9, 13, 7, 8, 10, 10, 12, 11, 9:
-        for name in "rows", "hidden", "parts", "twists", "travel":
+        for name in "rows", "hidden", "parts", "twists", "travel", "light":
             np.testing.assert_array_equal(getattr(stream.state(number), name), getattr(states[number], name))
 
 
@@ -82,12 +82,15 @@ def test_the_specification_is_enough_to_read_it():
     assert Fraction(*rate) == stream.fps and list(frames) == list(stream.numbers)
     assert model["steps"] == astuple(STEPS) and model["near"] == 0.25
     for frame in stream.frames():
-        steps, hidden, rows, _ = frames[frame.number]
+        steps, hidden, rows, _, light = frames[frame.number]
         static = np.array([row for i, row in enumerate(model["rows"]) if i not in hidden])
         whole = np.delete(np.vstack([static, np.pad(rows, ((0, 0), (0, 9))) / 8]), 14, axis=1)
         found = np.hstack([tensor.reshape(len(whole), -1) for tensor in frame.splats.tensors])
         np.testing.assert_array_equal(found, whole * np.repeat(steps, (3, 4, 3, 1, 12)))
         np.testing.assert_allclose(frame.confidence, np.array(rows)[:, 14] / 7)
+        gains = np.delete(gsv_spec_reader.gains(model["rows"], light), list(hidden))
+        colors = [0.5 + 0.2820948 * splats.sh[: len(gains), 0].numpy() for splats in (frame.splats, frame.lit())]
+        np.testing.assert_allclose(colors[1], gains[:, None] * colors[0], atol=1e-5)
         assert frame.splats.origin.tolist() == model["origin"]
 
 
@@ -108,7 +111,7 @@ def test_lists_cost_little_more_than_their_entropy():
 
 def test_a_twist_is_a_rigid_motion():
     rows = 1000 * made_up_rows(1, 20)
-    state = State(STEPS, np.zeros(0, bool), rows, np.zeros(20, int), np.zeros((1, 6), int), rows[:, :3])
+    state = State(STEPS, np.zeros(0, bool), rows, np.zeros(20, int), np.zeros((1, 6), int), rows[:, :3], np.zeros(20))
     moved, turn = (
         state.twisted(np.array([[4000, 0, -2000, 5, -3, 2]])),
         Rotation.from_rotvec(np.array([5, -3, 2]) / 256),

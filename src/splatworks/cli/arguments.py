@@ -76,6 +76,7 @@ def build_parser() -> argparse.ArgumentParser:
     convert.add_argument("source", metavar="IN", help="a .gsv file or its run folder")
     convert.add_argument("output", metavar="OUT", help="a folder, or for one frame a .ply file")
     convert.add_argument("--frames", metavar="A:B:STEP", help=_FRAMES)
+    convert.add_argument("--lit", action="store_true", help="put each frame's light into the static splats' colours")
     convert.add_argument("--overwrite", action="store_true", help="replace existing files")
 
     info = command("info", "Describe a scene, a stream, a run folder, a capture or a video.")

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from splatworks.geometry.light import TERMS, LightField
+
 # A row's columns. The first FIELDS are those of a kernel table, in steps. The first-frame model's rows go on with the
 # higher harmonics.
 MEANS, WXYZ, LOG_SCALES, OPACITY, COLOR = slice(0, 3), slice(3, 7), slice(7, 10), 10, slice(11, 14)
@@ -62,6 +64,9 @@ class FirstModel:
     near: float
     tints: np.ndarray
 
+    def light_field(self) -> LightField:
+        return LightField(self.rows[:, MEANS], self.steps.position)
+
     def values(self) -> np.ndarray:
         """(N, 11 + 3 K) float32, the fields of a kernel table."""
         higher = self.rows[:, COLUMNS:].astype(np.float32) * np.float32(self.steps.color)
@@ -79,6 +84,7 @@ class Change:
         residuals: (kept, COLUMNS) in steps, added after the twists. A splat whose confidence becomes 0 has no other.
         added: (A, COLUMNS) in steps, new live splats.
         added_parts: (A,) ascending, their parts. New parts follow the P old ones without a gap.
+        light: (TERMS,), the frame's own.
     """
 
     hidden: np.ndarray
@@ -87,6 +93,7 @@ class Change:
     residuals: np.ndarray
     added: np.ndarray
     added_parts: np.ndarray
+    light: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +106,7 @@ class State:
         parts: (L,) ascending, from 0 and without a gap.
         twists: (P, 6), those that led here; 0 for new parts.
         travel: (L, 3), the change of each live splat's position since the frame before; 0 for new ones.
+        light: (TERMS,), the factors of the gain on static splats.
     """
 
     steps: Steps
@@ -107,12 +115,14 @@ class State:
     parts: np.ndarray
     twists: np.ndarray
     travel: np.ndarray
+    light: np.ndarray
 
     @classmethod
     def at_seek_point(cls, model: FirstModel, steps: Steps) -> "State":
         """What a segment starts from: the whole first-frame model, and nothing live."""
         rows, twists, travel = (np.zeros((0, width), np.int64) for width in (COLUMNS, 6, 3))
-        return cls(steps, np.zeros(len(model.rows), bool), rows, np.zeros(0, np.int64), twists, travel)
+        hidden, parts, light = np.zeros(len(model.rows), bool), np.zeros(0, np.int64), np.zeros(TERMS, np.int64)
+        return cls(steps, hidden, rows, parts, twists, travel, light)
 
     @property
     def unit(self) -> float:
@@ -150,7 +160,7 @@ class State:
         twists = np.pad(change.twists, ((0, len(used) - len(change.twists)), (0, 0)))[used]
         hidden = self.hidden | change.hidden if change.hidden.any() else self.hidden
         rows = np.concatenate([rows, _FINE * change.added])[order]
-        return State(self.steps, hidden, rows, (used.cumsum() - 1)[parts[order]], twists, travel[order])
+        return State(self.steps, hidden, rows, (used.cumsum() - 1)[parts[order]], twists, travel[order], change.light)
 
 
 def _shifted(values: np.ndarray, bits: int) -> np.ndarray:

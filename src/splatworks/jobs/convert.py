@@ -19,13 +19,16 @@ class Converted:
 
 
 @file_errors()
-def convert(source: str | Path, output: str | Path, *, frames: Frames = None, overwrite: bool = False) -> Converted:
+def convert(
+    source: str | Path, output: str | Path, *, frames: Frames = None, lit: bool = False, overwrite: bool = False
+) -> Converted:
     """Export a stream's frames as PLY scenes.
 
     Args:
         source: a .gsv file or its run folder.
         output: a folder, which gets `<frame, 6 digits>.ply`; or for one frame a name that ends in .ply.
         frames: "A:B:STEP" or one number. By default all.
+        lit: put each frame's light into the static splats' colours, which are otherwise the same in every file.
     """
     if (path := stream_file(source)) is None:
         raise SplatworksError(f"{source} is not a stream, and only those can be converted. Give a .gsv file.")
@@ -38,6 +41,7 @@ def convert(source: str | Path, output: str | Path, *, frames: Frames = None, ov
     check_free(files, overwrite)
     with progress.task("Exporting", len(files)) as update:
         for done, (number, file) in enumerate(zip(numbers, files, strict=True)):
-            write_ply(file, stream.frame(number).splats)
+            frame = stream.frame(number)
+            write_ply(file, frame.lit() if lit else frame.splats)
             update(done)
     return Converted(files)

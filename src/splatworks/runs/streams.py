@@ -19,7 +19,7 @@ class FrameScene(SplatScene):
     """A stream's frame. `show` is what `draw` gives: colour, the motion map or the confidence map."""
 
     def __init__(self, frame: StreamFrame, backend: Backend, show: str = "color") -> None:
-        super().__init__(frame.splats, backend)
+        super().__init__(frame.lit(), backend)
         self.frame, self.near, self.show = frame, frame.near, show
 
     def maps(self, camera: Camera, downscale: float = 1.0) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 from splatworks.formats.gsv.lists import ListReader, Lists, ListWriter
 from splatworks.formats.sags.entropy import Damaged
 from splatworks.geometry import moving
+from splatworks.geometry.light import MAX_FACTOR
 from splatworks.geometry.moving import COLUMNS, CONFIDENCE, FIELDS, MAX_VALUE, SURE, Change, FirstModel, State, Steps
 from splatworks.geometry.splats import SH_COUNTS
 
@@ -29,7 +30,7 @@ def unpack_model(payload: bytes) -> FirstModel:
     *origin, near, count, harmonics, cameras = _MODEL.unpack_from(payload.ljust(_MODEL.size))
     start = _MODEL.size + _STEPS.size
     end = start + 48 * cameras
-    if harmonics not in SH_COUNTS or max(count, end) > len(payload):
+    if harmonics not in SH_COUNTS or not count or max(count, end) > len(payload):
         raise Damaged("it states impossible sizes")
     tints = np.frombuffer(payload[start:end], "<f4").reshape(cameras, 3, 4).astype(np.float32)
     if not (np.isfinite([*origin, near]).all() and near > 0 and np.isfinite(tints).all()):
@@ -54,7 +55,7 @@ def next_state(model: FirstModel, state: State | None, payload: bytes) -> State:
         raise Damaged("it states impossible sizes")
     live = np.zeros(state.rows.shape, np.int8)
     new = np.zeros((added, COLUMNS), np.int8)
-    blank = Change(state.hidden, np.ones(len(live), bool), state.twists, live, new, new[:, 0])
+    blank = Change(state.hidden, np.ones(len(live), bool), state.twists, live, new, new[:, 0], state.light)
     state = state.after(_code_change(ListReader(payload[start + _ADDED.size :]), state, blank))
     _checked(state.rows, MAX_VALUE << moving.FINE_BITS)
     return state
@@ -113,7 +114,10 @@ def _code_change(lists: Lists, state: State, change: Change) -> Change:
     parts = _code_differences(lists, change.added_parts)
     if len(parts) and (np.diff(parts, prepend=0).min() < 0 or parts[-1] >= len(twists) + len(parts)):
         raise Damaged("a part is out of range")
-    return Change(hidden, kept, twists, residuals, _code_rows(lists, change.added), parts)
+    added, light = _code_rows(lists, change.added), lists.code(change.light)
+    if np.abs(light).max() > MAX_FACTOR:
+        raise Damaged("its light is out of range")
+    return Change(hidden, kept, twists, residuals, added, parts, light)
 
 
 def _code_residuals(lists: Lists, confidence: np.ndarray, residuals: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,9 @@ from splatworks.formats.gsv import packets
 from splatworks.formats.gsv.packets import HEADER_BYTES, LEAD_BYTES, REMEDY, Entry, Kind, Packet
 from splatworks.formats.gsv.payloads import next_state, unpack_model
 from splatworks.formats.sags.entropy import Damaged
-from splatworks.geometry import moving
+from splatworks.geometry import light, moving
 from splatworks.geometry.moving import State
-from splatworks.geometry.splats import Splats
+from splatworks.geometry.splats import SH_DC, Splats
 from splatworks.progress import log
 
 _POLL_SECONDS = 0.05
@@ -30,6 +30,7 @@ class StreamFrame:
     Attributes:
         motion: (live, 3) float32, how far each has moved since the frame before, in world units. 0 at a seek point.
         confidence: (live,) float32 from 0 to 1, that it moves.
+        light: (static,) float32, the gain on each static splat's colour in this frame. `splats` are without it.
         near: the distance of the near plane to draw it with, which keeps a rig's own cameras out of the picture.
     """
 
@@ -37,11 +38,19 @@ class StreamFrame:
     splats: Splats
     motion: np.ndarray
     confidence: np.ndarray
+    light: np.ndarray
     near: float
 
     @property
     def live(self) -> int:
         return len(self.motion)
+
+    def lit(self) -> Splats:
+        """The splats in this frame's light, as they are drawn."""
+        gain = torch.from_numpy(np.pad(self.light, (0, self.live), constant_values=1))[:, None]
+        sh = self.splats.sh * gain[..., None]
+        sh[:, 0] += (gain - 1) * (0.5 / SH_DC)
+        return replace(self.splats, sh=sh)
 
 
 class Stream:
@@ -67,7 +76,8 @@ class Stream:
         except Damaged as error:
             raise SplatworksError(f"{self.path} is damaged in its first-frame model: {error}. {REMEDY}") from None
         self._values = self.model.values()
-        self._static: tuple[np.ndarray, np.ndarray] | None = None
+        self._terms = self.model.light_field().terms(self._values[:, moving.MEANS])
+        self._static: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self._latest: tuple[int, State] | None = None
 
     @property
@@ -189,14 +199,14 @@ class Stream:
 
     def _frame(self, number: int, state: State) -> StreamFrame:
         if self._static is None or self._static[0] is not state.hidden:
-            self._static = state.hidden, self._values[~state.hidden]
-        static = self._static[1]
+            self._static = state.hidden, self._values[~state.hidden], self._terms[~state.hidden]
+        _, static, terms = self._static
         values = np.zeros((len(static) + len(state.rows), static.shape[1]), np.float32)
         values[: len(static)], values[len(static) :, : moving.FIELDS] = static, state.values()
         splats = Splats.from_rows(torch.from_numpy(values), self.model.origin)
         confidence = state.rows[:, moving.CONFIDENCE].astype(np.float32) / moving.SURE
         motion = state.travel.astype(np.float32) * state.unit
-        return StreamFrame(number, splats, motion, confidence, self.model.near)
+        return StreamFrame(number, splats, motion, confidence, light.gains(terms, state.light), self.model.near)
 
 
 def open_stream(path: Path | str) -> Stream:

@@ -1,11 +1,14 @@
 """The static splats, drawn once for each camera, so that no training step has to draw them."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from splatworks.geometry import moving
+from splatworks.capture.start_points.neighbours import directions
+from splatworks.geometry import light, moving
+from splatworks.jobs.stream.lighting import cell_levels, fit_light
 from splatworks.jobs.stream.studio import CELL, GLANCE, Shots, Studio, changed, glance, grown
 
 _BEHIND = 1.06  # times the static depth; a point up to there is part of that surface
@@ -23,6 +26,9 @@ class Plate:
         depth: a flat glance; infinite where there is nothing.
         splats: indices of the static splats that reach the picture.
         cells, depths, reaches: for each of those, the nearest cell, its depth, and how many cells it spreads over.
+        terms: (rows * columns, TERMS), those of the light at what each cell shows.
+        levels: (rows * columns,), each cell's in the first frame; 0 unless it showed only static splats.
+        gain: (rows, columns), this frame's light, which `empty` is in and `color` is not.
     """
 
     color: np.ndarray
@@ -33,6 +39,14 @@ class Plate:
     cells: np.ndarray
     depths: np.ndarray
     reaches: np.ndarray
+    terms: np.ndarray
+    levels: np.ndarray
+    gain: np.ndarray
+
+    def lit(self, picture: np.ndarray) -> np.ndarray:
+        """A uint8 picture of the static splats, in this frame's light."""
+        gain = cv2.resize(cv2.merge([self.gain] * 3), picture.shape[1::-1])
+        return cv2.multiply(picture, gain, dtype=cv2.CV_8U)
 
 
 class Backdrop:
@@ -43,10 +57,21 @@ class Backdrop:
         self.table, self.count = studio.pack(static), len(static)
         gone, means = studio.pack(values[hidden, : moving.FIELDS]), static[:, moving.MEANS].copy()
         sizes = np.exp(static[:, moving.LOG_SCALES].max(1))
-        self.plates = []
+        self.plates, self.light = list[Plate](), np.zeros(light.TERMS, np.int64)
         for view, picture in enumerate(first.pictures):
             revealed = grown(studio.cover(view, gone, int(hidden.sum())) > 0.03, 1)
-            self.plates.append(Plate(*self._pictures(view, picture, revealed), *self._places(view, means, sizes)))
+            color, empty, flaw, depth = self._pictures(view, picture, revealed)
+            cells = self._cells(view, empty, depth, revealed)
+            self.plates.append(Plate(color, empty, flaw, depth, *self._places(view, means, sizes), *cells))
+
+    def in_light_of(self, shots: Shots) -> "Backdrop":
+        """A copy in the light that these pictures show."""
+        lit, plates = copy.copy(self), self.plates
+        now = [cell_levels(shot, plate.gain.shape) for shot, plate in zip(shots.glances, plates, strict=True)]
+        lit.light = fit_light(*map(np.concatenate, ([p.terms for p in plates], [p.levels for p in plates], now)))
+        plates = [replace(p, gain=light.gains(p.terms, lit.light).reshape(p.gain.shape)) for p in plates]
+        lit.plates = [replace(plate, empty=plate.lit(plate.empty)) for plate in plates]
+        return lit
 
     def changes(self, shots: Shots) -> list[np.ndarray]:
         """For each camera, where its glance shows something else than the static splats. With none, everywhere."""
@@ -89,6 +114,20 @@ class Backdrop:
         depth_sum, transmittance = planes[3:, ::GLANCE, ::GLANCE]
         depth = np.where(transmittance < 0.5, depth_sum / np.maximum(1 - transmittance, 0.5), np.inf)
         return color, glance(empty), empty.astype(np.int16) - drawn, depth.ravel()
+
+    def _cells(
+        self, view: int, empty: np.ndarray, depth: np.ndarray, revealed: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        camera, side = self.studio.cameras[view].downscaled(CELL), CELL // GLANCE
+        shape, centers = (camera.height, camera.width), np.s_[side // 2 :: side, side // 2 :: side]
+        depths = depth.reshape(revealed.shape)[centers].ravel()
+        known = np.isfinite(depths)
+        along = directions(camera, np.indices(shape)[::-1].reshape(2, -1).T + 0.5)
+        terms = self.studio.light_field.terms(camera.center + along * np.where(known, depths, 0)[:, None])
+        clear = (
+            known & ~grown(revealed | (self.studio.counted[view][::GLANCE, ::GLANCE] == 0), side // 2)[centers].ravel()
+        )
+        return terms * known[:, None], cell_levels(empty, shape) * clear, np.ones(shape, np.float32)
 
     def _places(
         self, view: int, means: np.ndarray, sizes: np.ndarray

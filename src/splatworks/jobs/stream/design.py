@@ -14,6 +14,7 @@ class StreamDesign:
         offset: let the pictures of all cameras correct that motion.
         confidence: tell what moves from what does not. Without it, every splat is trained in every frame.
         consistent_masks: make the key cameras' motion masks agree. Without it, they are thresholded flow.
+        light: let a smooth gain on the static splats follow changes of the lighting.
         key_cameras: how many cameras flow is computed on.
         mask_interval: frames from one set of motion masks to the next.
         flow_threshold: pixels of flow, at the working size, above which a pixel moves.
@@ -23,6 +24,7 @@ class StreamDesign:
     offset: bool = True
     confidence: bool = True
     consistent_masks: bool = True
+    light: bool = True
     key_cameras: int = 4
     mask_interval: int = 5
     flow_threshold: float = 0.5

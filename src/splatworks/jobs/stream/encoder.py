@@ -44,7 +44,7 @@ class Encoder:
     def first_confidence(self, ahead: Shots) -> np.ndarray:
         """(N,) bool, which of the model's splats move between its pictures and later ones."""
         pair, waking = (self.first, ahead), self._waking
-        backdrop = self._backdrop_without(np.zeros(len(self._values), bool))
+        backdrop = self._backdrop_without(np.zeros(len(self._values), bool), ahead)
         share = waking.changing(backdrop, backdrop.changes(ahead))
         likely = waking.whole_things(share > 0.8)
         flows = self._flows(backdrop, waking.means[likely] if likely.any() else waking.means, pair)
@@ -55,20 +55,20 @@ class Encoder:
 
     def seek_point(self, number: int, shots: Shots) -> tuple[Packet, State]:
         """The packet, and the state that it decodes to."""
-        backdrop = self._backdrop_without((self.model.rows[:, CONFIDENCE] > 0) | (not self.design.confidence))
+        backdrop = self._backdrop_without((self.model.rows[:, CONFIDENCE] > 0) | (not self.design.confidence), shots)
         with self.clock.stage("masks"):
             hidden = self._waking.since(backdrop, shots, {})
-        backdrop = self._backdrop_without(hidden)
+        backdrop = self._backdrop_without(hidden, shots)
         with self.clock.stage("seek_points"):
             values = live_splats(backdrop, shots, self._values[hidden, :FIELDS], self.plan, number)
             values = values[is_sound(values)]
             state = State.at_seek_point(self.model, steps_for(self.studio.pixel_among(values[:, moving.MEANS]), 1.0))
-            change = _adding(state, hidden, values)
+            change = _adding(state, hidden, values, backdrop.light)
         return Packet(Kind.SEEK_POINT, number, pack_change(state, change, seek_point=True)), state.after(change)
 
     def change(self, number: int, state: State, pair: tuple[Shots, Shots], with_masks: bool) -> tuple[Packet, State]:
         """`state` and the first of the pair are those of the frame before."""
-        backdrop, working, flows, masks = self._backdrop_without(state.hidden), state, {}, None
+        backdrop, working, flows, masks = self._backdrop_without(state.hidden, pair[1]), state, {}, None
         with_masks &= self.design.confidence
         if with_masks or (self.design.flow and len(state.rows)):
             xyz = state.values()[:, moving.MEANS] if len(state.rows) else self._waking.means
@@ -77,7 +77,8 @@ class Encoder:
             with self.clock.stage("masks"):
                 masks = self._masks(flows, pair, state.values())
                 working = self._woken(backdrop, state, pair[1], masks)
-        tracking = Tracking(self._backdrop_without(working.hidden), working, pair, self.plan, self.design, number)
+            backdrop = backdrop if working is state else self._backdrop_without(working.hidden, pair[1])
+        tracking = Tracking(backdrop, working, pair, self.plan, self.design, number)
         if len(working.rows):
             with self.clock.stage("flow"):
                 tracking.follow_flow(flows, masks)
@@ -95,7 +96,7 @@ class Encoder:
         if not woken.any():
             return state
         values = self._values[woken, :FIELDS]
-        working = state.after(_adding(state, woken, values[is_sound(values)]))
+        working = state.after(_adding(state, woken, values[is_sound(values)], backdrop.light))
         working.twists[: len(state.twists)] = state.twists
         return working
 
@@ -114,15 +115,17 @@ class Encoder:
             return confidence.segmented(masks, pair[0], self.method.segmenter)
         return confidence.fused(masks, self.studio, values) if len(values) else masks
 
-    def _backdrop_without(self, hidden: np.ndarray) -> Backdrop:
+    def _backdrop_without(self, hidden: np.ndarray, shots: Shots) -> Backdrop:
+        """In the light of these pictures."""
         if not np.array_equal(hidden, self._backdrop.hidden):
             with self.clock.stage("backdrop"):
                 self._backdrop = Backdrop(self.studio, self._values, hidden, self.first)
-        return self._backdrop
+        with self.clock.stage("backdrop"):
+            return self._backdrop.in_light_of(shots) if self.design.light else self._backdrop
 
 
-def _adding(state: State, hidden: np.ndarray, values: np.ndarray) -> Change:
+def _adding(state: State, hidden: np.ndarray, values: np.ndarray, light: np.ndarray) -> Change:
     """The change that only hides splats, and adds `values` in new parts."""
     order, parts = grouped(values)
     rows, kept = whole_rows(values[order], state.steps), np.ones(len(state.rows), bool)
-    return Change(hidden, kept, 0 * state.twists, 0 * state.rows, rows, parts + len(state.twists))
+    return Change(hidden, kept, 0 * state.twists, 0 * state.rows, rows, parts + len(state.twists), light)

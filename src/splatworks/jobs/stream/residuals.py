@@ -1,12 +1,14 @@
 """Each live splat's own residuals, weighted by its confidence and kept sparse."""
 
+import math
+
 import numpy as np
 import torch
 
-from splatworks.geometry.moving import FIELDS, Steps
+from splatworks.geometry.moving import FIELDS, LOG_SCALES, Steps
 from splatworks.jobs.stream.plan import Plan
 from splatworks.jobs.stream.studio import Studio
-from splatworks.jobs.stream.windows import Window, shuffled
+from splatworks.jobs.stream.windows import MAX_SIZE, Window, shuffled
 from splatworks.kernels import layout
 from splatworks.kernels.formulas.adam import EPSILON
 from splatworks.training.recipe import decay
@@ -43,6 +45,7 @@ def fit_residuals(
     prices = SPARSITY * plan.compression * rates * np.repeat([pixel, 1], (3, FIELDS - 3)) / steps.fields
     weights, costs = studio.pack(confidence[:, None]), studio.pack(np.outer(~is_new * confidence, prices))
     start, settled, seen = table.clone(), table.clone(), torch.zeros_like(weights)
+    largest = table[:, LOG_SCALES].clamp(min=math.log(MAX_SIZE * pixel))
 
     def settle(rate: float) -> None:
         sightings = optimizer[:, layout.SEEN, None]
@@ -52,6 +55,7 @@ def fit_residuals(
             .mul_(costs)
             .mul_(optimizer[:, layout.VARIANCE_WEIGHT, None].sqrt() * (sightings - seen) * rate)
         )
+        table[:, LOG_SCALES].clamp_(max=largest)
         residual = settled.lerp_(table, weights).sub_(start)
         table.copy_(residual.sub_(residual.clamp(-reach, reach)).add_(start))
         seen.copy_(sightings)

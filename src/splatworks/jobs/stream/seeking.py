@@ -1,5 +1,7 @@
 """A segment's first frame, made from the first-frame model and its own pictures alone."""
 
+import math
+
 import numpy as np
 import torch
 from scipy.spatial import KDTree
@@ -10,7 +12,7 @@ from splatworks.jobs.stream.backdrop import Backdrop
 from splatworks.jobs.stream.plan import Plan
 from splatworks.jobs.stream.seeding import seeds
 from splatworks.jobs.stream.studio import GLANCE, Shots, grown
-from splatworks.jobs.stream.windows import shuffled, windows_for
+from splatworks.jobs.stream.windows import MAX_SIZE, shuffled, windows_for
 from splatworks.training.gaussians import Gaussians
 from splatworks.training.recipe import Recipe
 from splatworks.training.seeding import START_SHARE
@@ -35,9 +37,11 @@ def live_splats(backdrop: Backdrop, shots: Shots, woken: np.ndarray, plan: Plan,
         return start
 
     recipe = Recipe(passes * len(windows), budget, sh_degree=0)
+    largest = math.log(MAX_SIZE * studio.pixel_among(start[:, moving.MEANS])) if backdrop.count else math.inf
     splats = Splats.from_rows(torch.from_numpy(start), np.zeros(3))
     model = Gaussians(studio.backend, splats, recipe, len(windows), studio.pixel_angle)
     for step, (window, done) in enumerate(shuffled(windows, passes, random)):
         level = GLANCE if done < COARSE_UNTIL else 1
         model.update(window.gradient(model.draw(window.levels[level].viewport, step), level), step, 0.0)
+        model.table[:, moving.LOG_SCALES].clamp_(max=largest)
     return studio.backend.unpack(model.table, len(model), 0, moving.FIELDS).cpu().numpy()

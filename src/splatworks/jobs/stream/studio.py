@@ -58,6 +58,7 @@ class Studio:
             _padded(np.full((c.height, c.width), 255, np.uint8) if mask is None else mask, cv2.BORDER_CONSTANT)
             for c, mask in zip(cameras, masks, strict=True)
         ]
+        self.light_field = model.light_field()
         self.pixel_angle = 1 / float(np.median([camera.fx for camera in cameras]))
         self.centers, self.buffers = np.array([camera.center for camera in self.cameras]), backend.buffers()
         lenses = np.array([[[g.fx, 0, g.cx], [0, g.fy, g.cy], [0, 0, 1]] for g in self.glances])

@@ -102,7 +102,8 @@ class Tracking:
         residuals[:, CONFIDENCE] = levels[stays] - before.rows[stays, CONFIDENCE]
         order, parts = joined(added, trained[stays, MEANS], before.parts[stays], len(before.twists))
         hidden, twists = self._state.hidden & ~before.hidden, self._twists[: len(before.twists)]
-        return Change(hidden, kept[:old], twists, residuals, whole_rows(added[order], before.steps), parts)
+        rows = whole_rows(added[order], before.steps)
+        return Change(hidden, kept[:old], twists, residuals, rows, parts, self._backdrop.light)
 
     def _have_left(self, values: np.ndarray) -> np.ndarray:
         """(L,) bool: the splats that would show in most cameras, where those see the backdrop unchanged."""

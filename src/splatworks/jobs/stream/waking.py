@@ -60,7 +60,7 @@ class Waking:
             if len(seen):
                 image = studio.draw(table, len(rest), studio.viewport(camera, GLANCE))[1].image
                 planes = image[:, : camera.height, : camera.width].cpu().numpy()
-                without = studio.recorded(view, cv2.merge(list(planes[:3] + planes[3])))
+                without = backdrop.plates[view].lit(studio.recorded(view, cv2.merge(list(planes[:3] + planes[3]))))
                 kept, hidden = (
                     difference(shot, e).ravel()[pixels].astype(int) for e in (backdrop.plates[view].empty, without)
                 )

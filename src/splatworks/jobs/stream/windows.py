@@ -20,6 +20,8 @@ from splatworks.kernels.backend import Target, Viewport
 from splatworks.training.loop import SSIM_WEIGHT
 
 _ACROSS, _ROWS = 12, 4  # cells along a mosaic's width, and what its height is a multiple of; a glance's are whole tiles
+# Pixels of standard deviation. A larger live splat would reach past its cells, and tint what no loss looks at.
+MAX_SIZE = CELL / 2
 _RIM = 2  # pixels of a glance around a change that still count as part of it
 
 
@@ -70,7 +72,8 @@ class Window:
         if len(front):
             image = studio.draw(backend.take(backdrop.table, backend.upload(front)), len(front), viewport)[1].image
             torch.index_select(image.view(-1, CELL), 0, reads, out=layers[:4].view(-1, CELL))
-        torch.sub(backend.upload(self._mosaic(plate.color)), layers[:3], out=layers[4:])
+        gain = self._mosaic(plate.gain, 1).repeat(CELL, 1).repeat(CELL, 2)
+        torch.sub(backend.upload(self._mosaic(plate.color) * gain), layers[:3], out=layers[4:])
 
         small = camera.downscaled(GLANCE)
         small_rgb = avg_pool2d(target[0].float(), GLANCE).round_().byte()
