@@ -173,7 +173,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--scratch", nargs="+", type=int, default=[29, 74, 149], help="frames to train from scratch")
     parser.add_argument("--ablations", nargs="+", choices=ABLATIONS, default=list(ABLATIONS))
-    parser.add_argument("--frames", type=int, default=12, help="of each ablation")
+    parser.add_argument("--frames", type=int, default=11, help="of each ablation")
     options = parser.parse_args()
     print(hardware())
     for name in options.only:

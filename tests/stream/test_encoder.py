@@ -118,7 +118,7 @@ def test_a_segment_owes_nothing_to_the_one_before(encoded):
 
 def test_a_still_scene_costs_almost_nothing_as_its_light_fades(tmp_path):
     frames = ([np.rint(picture * (1 - 0.04 * i)).astype(np.uint8) for picture in frame_set(0)] for i in range(7))
-    packets = list(encode_stream(frames, CAMERAS, **OPTIONS | {"steps": 50}))
+    packets = list(encode_stream(frames, CAMERAS, **OPTIONS | {"steps": 250}))
     assert max(len(packet.payload) for packet in packets[1:]) < 120
     last = opened(tmp_path / "still.gsv", packets).frame(6)
     assert last.live == 0 and np.abs(last.light - 0.76).max() < 0.02

@@ -19,10 +19,8 @@ class LightField:
     def terms(self, xyz: np.ndarray) -> np.ndarray:
         """(N, TERMS) float32 at points (N, 3). Space is squeezed into a ball, so that far points stay bounded."""
         offsets = (xyz - self._middle) / self._radius
-        x, y, z = (
-            np.float32(offsets.T / np.sqrt(1 + np.square(offsets).sum(1)))[:, None]
-            ** np.arange(4, dtype=np.float32)[:, None]
-        )
+        in_ball = (offsets.T / np.sqrt(1 + np.square(offsets).sum(1))).astype(np.float32)
+        x, y, z = in_ball[:, None] ** np.arange(4, dtype=np.float32)[:, None]
         return np.column_stack([x[i] * y[j] * z[k] for i, j, k in POWERS])
 
 

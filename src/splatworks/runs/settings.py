@@ -41,13 +41,9 @@ def check_free(files: Sequence[Path], overwrite: bool) -> None:
 
 def frame_range(frames: Frames) -> range:
     """From "A:B:STEP", of which any part may be left out and B is not included; from one number; or None for all."""
-    text = (
-        f"{frames.start}:{frames.stop}:{frames.step}"
-        if isinstance(frames, range)
-        else ":"
-        if frames is None
-        else str(frames)
-    )
+    text = ":" if frames is None else str(frames)
+    if isinstance(frames, range):
+        text = f"{frames.start}:{frames.stop}:{frames.step}"
     if match := re.fullmatch(r"([0-9]{0,9})(?::([0-9]{0,10})(?::([1-9][0-9]{0,8})?)?)?", text.strip()):
         start = int(match[1] or 0)
         if numbers := range(start, start + 1 if match[2] is None else int(match[2] or _LAST_FRAME), int(match[3] or 1)):

@@ -95,8 +95,9 @@ def score_stream(
                 if observe:
                     observe(scene, photo, picture, rendered)
             sums += np.array(rows)[:, :2]
-            whole, (*_, movings, flickers) = np.mean(rows, axis=0).tolist(), zip(*rows, strict=True)
-            frames.append(FrameScore(number, whole[0], whole[1], whole[2], _mean(movings), _mean(flickers)))
+            columns = np.array(rows).T
+            psnr, ssim, fitted = columns[:3].mean(1).tolist()
+            frames.append(FrameScore(number, psnr, ssim, fitted, *map(_mean, columns[3:].tolist())))
             update(len(frames))
     if not frames:
         raise SplatworksError(f"{rig.path} ends before frame {numbers.start}. Give the footage that the stream is of.")

@@ -90,6 +90,7 @@ class Encoder:
         return Packet(Kind.CHANGE, number, pack_change(state, change, seek_point=False)), state.after(change)
 
     def _woken(self, backdrop: Backdrop, state: State, shots: Shots, masks: dict[int, np.ndarray]) -> State:
+        """The state with the static splats that have begun to move, as live ones in new parts."""
         studio, table = self.studio, self.studio.pack(state.values())
         blocked = [grown(studio.cover(view, table, len(state.rows)) > 0.5, 1) for view in range(len(studio))]
         woken = self._waking.since(backdrop, shots, masks, blocked) & ~state.hidden

@@ -19,11 +19,10 @@ def cell_levels(picture: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def fit_light(terms: np.ndarray, before: np.ndarray, now: np.ndarray) -> np.ndarray:
     """Whole factors (TERMS,) from cells' terms (N, TERMS), and their levels (N,) in the first frame and in this one."""
     usable = (np.minimum(before, now) > _DARK) & (np.maximum(before, now) < _BRIGHT)
-    terms, change, factors = terms[usable].astype(float), now[usable] / before[usable] - 1, np.zeros(light.TERMS)
+    terms, change = terms[usable].astype(float), now[usable] / before[usable] - 1
     if len(change) < 5 * light.TERMS:
-        return factors.astype(np.int64)
-    start = np.median(change) * np.eye(light.TERMS)[0]
-    factors = start
+        return np.zeros(light.TERMS, np.int64)
+    factors = start = np.median(change) * np.eye(light.TERMS)[0]
     for _ in range(_ROUNDS):
         weights = 1 / (1 + ((change - np.einsum("nt,t->n", terms, factors)) / _TOLERANCE) ** 2) ** 2
         weighted, stiffness = terms.T * weights, _STIFFNESS * weights.sum()
