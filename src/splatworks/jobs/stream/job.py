@@ -133,6 +133,7 @@ def stream(
     if finished is None:
         model = next(packets)
         _save_start(run, settings, zlib.crc32(model.payload))
+        run.drop_scan()
         write_colmap(run.cameras, posed.photos)
         write_gsv(run.video, chain([model], _counted(packets, expected)), fps=rig.fps, overwrite=True)
     elif not finished.finished:
