@@ -22,7 +22,7 @@ from turntable_measures import (
     write_masked,
 )
 
-from splatworks import ScanDesign, scan
+from splatworks import ScanDesign, SplatworksError, scan
 from splatworks.runs.folder import RunFolder
 
 HOLDOUT = 8
@@ -61,7 +61,11 @@ def synthetic(options: argparse.Namespace, name: str, source: str = "images") ->
         if BASELINES[baseline] is None:
             shutil.copytree(options.synthetic / name / "images", capture / "images", dirs_exist_ok=True)
             design = ScanDesign(background=False)
-            folder = scan(capture, options.runs / title, holdout=HOLDOUT, design=design, overwrite=True).folder
+            try:
+                folder = scan(capture, options.runs / title, holdout=HOLDOUT, design=design, overwrite=True).folder
+            except SplatworksError as error:
+                print(f"{title}: {error}")
+                continue
         else:
             write_masked(truth, capture / "images", BASELINES[baseline])
             folder = command(options, title, capture, "--holdout", HOLDOUT)

@@ -83,17 +83,23 @@ class Outputs:
 
     def write(self, run: RunFolder, shape: Shape, photos: Sequence[Photo], clock: Stopwatch) -> None:
         """With a mask for each of the `photos`."""
-        with clock.stage("texturing"):
-            textured = bake_texture(shape.mesh, self._views())
         with clock.stage("saving"):
             run.drop_scan()
             write_ply(run.scene, shape.splats)
             run.compact_scene.unlink(missing_ok=True)  # an overwritten run's, which would pass for this one's
             write_mesh_ply(run.mesh, shape.mesh)
-            write_glb(run.textured_mesh, textured, self._rig.up)
         with clock.stage("masks"):
             scene = SurfelScene(shape.splats, self._trainer.backend)
             write_pictures("Masks", (mask_of(scene, photo) for photo in photos), picture_paths(photos, run.masks))
+        with clock.stage("texturing"):
+            try:
+                textured = bake_texture(shape.mesh, self._views())
+            except SplatworksError as error:
+                raise SplatworksError(
+                    f"{run.mesh} is written, but is too ragged to texture: the object was not told from its "
+                    "background. Check that the camera and the light kept still."
+                ) from error
+            write_glb(run.textured_mesh, textured, self._rig.up)
 
     def _views(self) -> Iterator[DepthView]:
         """Each with its training picture, at the exposure that all of them share."""
