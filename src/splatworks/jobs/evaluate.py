@@ -62,8 +62,8 @@ def _to_score(posed: Capture, holdout: int | str | Sequence[str] | None) -> list
 
 def _within_own_masks(scene: SceneSource, photos: list[Photo]) -> list[Photo]:
     """A scan's scene is the object alone, so the rest of each photo must not count."""
-    run, cameras = run_of(scene), cameras_of(scene)
-    if not (run and cameras and run.is_scan):
+    run = run_of(scene)
+    if not (run and run.is_scan and (cameras := cameras_of(scene))):
         return photos
     log.info("Scoring only the pixels of the masks in %s.", run.masks)
     stems = (without_suffix(photo.name) for photo in cameras.photos)

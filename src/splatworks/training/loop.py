@@ -199,6 +199,12 @@ class Trainer:
         self._undigested = state["undigested"].copy if len(state["undigested"]) else None
         self.model.restore(state)
 
+    def resume(self, checkpoint_path: Path) -> None:
+        """Go on from this checkpoint, if there is one."""
+        if checkpoint_path.exists():
+            self.restore(checkpoint.load(checkpoint_path))
+            progress.log.info("Continuing from step %d.", self.step)
+
     def _view_at(self, step: int) -> int:
         epoch, position = divmod(step, len(self.views))
         if epoch != self._epoch:

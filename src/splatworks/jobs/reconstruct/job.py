@@ -133,9 +133,8 @@ def reconstruct(
             start = Start.of(backend, recipe, views, pictures, points)
             training = SagsTraining(start, design, compression, ply_splats) if design else PlainTraining(start)
             trainer = training.trainer
-            if resume and run.checkpoint.exists():
-                trainer.restore(checkpoint.load(run.checkpoint))
-                log.info("Continuing from step %d.", trainer.step)
+            if resume:
+                trainer.resume(run.checkpoint)
                 clock.seconds["training"] = trainer.seconds
             trainer.run(run.checkpoint)
         run.drop_scan()

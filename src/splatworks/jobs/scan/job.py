@@ -155,9 +155,8 @@ def scan(
             trainer = TurntableTrainer(
                 backend, surfels, windows.views, windows, recipe, start.design, start.rig, start.survey.exposures
             )
-            if resume and run.checkpoint.exists():
-                trainer.restore(checkpoint.load(run.checkpoint))
-                log.info("Continuing from step %d.", trainer.step)
+            if resume:
+                trainer.resume(run.checkpoint)
                 clock.seconds["training"] = trainer.seconds
             trainer.run(run.checkpoint)
         photos = [

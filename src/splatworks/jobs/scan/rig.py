@@ -74,8 +74,9 @@ def rig_of(turntable: Turntable, views: Sequence[View], points: np.ndarray) -> R
     shift = np.eye(4)
     shift[:3, 3] = origin
     motions = {name: np.linalg.inv(shift) @ motion @ shift for name, motion in motions.items()}
-    on_axis = turntable.on_axis and turntable.source != "supplied"
-    return Rig(origin, turntable.up, center - origin, distance, radius, motions, stands, on_axis, turntable.platter)
+    return Rig(
+        origin, turntable.up, center - origin, distance, radius, motions, stands, turntable.on_axis, turntable.platter
+    )
 
 
 def _spreading_turns(
