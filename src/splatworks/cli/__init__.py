@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("Error: out of memory. Try a larger --downscale or a smaller --max-splats.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        resumes = command in ("demo", "reconstruct", "scan", "stream")
+        resumes = command in ("demo", "reconstruct", "scan", "stream", "stabilize")
         hint = " Run the same command with --resume to continue." * resumes
         print(f"Interrupted.{hint}", file=sys.stderr)
         return 130

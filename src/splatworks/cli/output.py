@@ -8,6 +8,7 @@ import sys
 import time
 from typing import Any
 
+from splatworks.cli.commands import COMMANDS
 from splatworks.progress import log
 
 _BAR = 24  # characters
@@ -61,44 +62,4 @@ class Console(logging.Handler):
 def describe(command: str, result: Any, as_json: bool) -> str:
     if as_json:
         return json.dumps(result if isinstance(result, dict) else dataclasses.asdict(result), indent=2, default=str)
-    if command == "info":
-        lines = _facts(result)
-    elif command == "board":
-        lines = [f"Wrote {result.path}. Print it at 100%; its ruler must then measure {result.ruler_mm:g} mm."]
-    elif command in ("render", "convert"):
-        place = result.files[0] if len(result.files) == 1 else f"{result.files[0]} to {result.files[-1]}"
-        what = f"{result.pictures} pictures" if command == "render" else f"{len(result.files)} scenes"
-        lines = [f"Wrote {what}: {place}"]
-    elif command == "evaluate":
-        lines = [f"{view.name}: {_scores(view)}" for view in result.views]
-        lines.append(f"Mean of {len(result.views)}: {_scores(result)}")
-        if hasattr(result, "frames"):
-            moving = "" if result.moving_psnr is None else f"; moving pixels {result.moving_psnr:.2f} dB"
-            lines.append(f"Over {len(result.frames)} frames. With colour fitted {result.fitted_psnr:.2f} dB{moving}")
-    else:
-        lines = [] if result.psnr is None else [f"Held out: {_scores(result)}"]
-        if command == "scan":
-            lines += [f"Mesh: {result.mesh} ({result.triangles:,} triangles)", f"Textured: {result.textured_mesh}"]
-            lines += [f"Masks: {result.masks}"]
-        if command == "stream":
-            size = result.report["summary"]["mean_frame_bytes"] / 1000
-            lines += [f"Stream: {result.video} ({result.frames:,} frames, {size:.1f} kB each after the first model)"]
-        else:
-            lines += [f"Scene: {result.scene} ({result.splats:,} splats)"]
-        lines += [f"Report: {result.folder / 'report.html'}"]
-    return printable("\n".join(lines))
-
-
-def _scores(scores: Any) -> str:
-    return f"PSNR {scores.psnr:.2f} dB, SSIM {scores.ssim:.4f}"
-
-
-def _facts(facts: dict[str, Any], indent: str = "") -> list[str]:
-    lines = []
-    for key, value in facts.items():
-        if isinstance(value, dict):
-            lines += [f"{indent}{key}:", *_facts(value, indent + "  ")] if value else []
-        else:
-            items = value if isinstance(value, list) else [value]
-            lines.append(f"{indent}{key}: " + " ".join(str(round(x, 4) if isinstance(x, float) else x) for x in items))
-    return lines
+    return printable("\n".join(COMMANDS[command].describe(result)))

@@ -1,0 +1,20 @@
+"""One module for each command, with its SUMMARY, `add_arguments(parser)` and `describe(result)`, the lines it prints."""
+
+from splatworks.cli.commands import (
+    board,
+    convert,
+    demo,
+    evaluate,
+    info,
+    reconstruct,
+    render,
+    scan,
+    stabilize,
+    stream,
+    view,
+)
+
+COMMANDS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (demo, reconstruct, scan, board, stream, stabilize, view, render, evaluate, convert, info)
+}
