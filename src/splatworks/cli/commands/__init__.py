@@ -1,4 +1,4 @@
-"""One module for each command, with its SUMMARY, `add_arguments(parser)` and `describe(result)`, the lines it prints."""
+"""One module for each command: its SUMMARY, `add_arguments(parser)`, and `describe(result)` for what it prints."""
 
 from splatworks.cli.commands import (
     board,
