@@ -41,6 +41,7 @@ _HOMES = {
     "ScanDesign": "jobs.scan.design",
     "Splats": "geometry.splats",
     "SplatworksError": "errors",
+    "StabilizeDesign": "jobs.stabilize.design",
     "StreamDesign": "jobs.stream.design",
     "board": "jobs.board",
     "convert": "jobs.convert",
@@ -51,14 +52,19 @@ _HOMES = {
     "open_stream": "formats.gsv",
     "rasterize": "rendering.rasterize",
     "read_ply": "formats.splat_ply",
+    "read_splats": "formats.splat_files",
     "reconstruct": "jobs.reconstruct",
     "render": "jobs.render",
     "rotate_sh": "geometry.transform",
-    "transform_splats": "geometry.transform",
     "scan": "jobs.scan",
+    "stabilize": "jobs.stabilize",
     "stream": "jobs.stream",
+    "transform_splats": "geometry.transform",
+    "view": "viewer",
+    "watch": "viewer",
     "write_gsv": "formats.gsv",
     "write_ply": "formats.splat_ply",
+    "write_splats": "formats.splat_files",
 }
 __all__ = list(_HOMES)
 
