@@ -1,0 +1,5 @@
+"""A camera pose for every frame of a video."""
+
+from splatworks.capture.camera_path.types import BRIDGED, FALLBACK, FULL, ROTATION, Lens, Shot
+
+__all__ = ["BRIDGED", "FALLBACK", "FULL", "ROTATION", "Lens", "Shot"]

@@ -1,0 +1,100 @@
+"""What is known of a video's camera: its lens, and its pose in every frame of a shot."""
+
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
+
+import numpy as np
+
+from splatworks.files import atomic
+
+# How a frame's pose was found.
+FULL = 0  # in 3D
+ROTATION = 1  # a pan or a still camera: there is no parallax to go by
+FALLBACK = 2  # there is parallax, but no 3D model fits it, so the pose only turns
+BRIDGED = 3  # nothing could be tracked, so the pose is interpolated
+
+
+@dataclass(frozen=True)
+class Lens:
+    """A pinhole that moves a ray at radius r to r (1 + k1 r²). Pixel centres lie at +0.5; x is right and y down.
+
+    Short of the radius where barrel distortion would fold back, the factor stops changing.
+    """
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    k1: float
+
+    @property
+    def reach(self) -> float:
+        """The r² beyond which the distortion's factor is constant."""
+        return min(-0.3 / self.k1, 1e4) if self.k1 < 0 else 1e4
+
+    def project(self, rays: np.ndarray) -> np.ndarray:
+        """Pixels (..., 2) of rays (..., 2) given as x/z and y/z, in the rays' own precision."""
+        x, y = rays[..., 0], rays[..., 1]
+        factor = 1 + float(self.k1) * np.minimum(x * x + y * y, float(self.reach))
+        return np.stack(
+            [x * factor * float(self.fx) + float(self.cx), y * factor * float(self.fy) + float(self.cy)], -1
+        )
+
+    def rays(self, pixels: np.ndarray) -> np.ndarray:
+        """The inverse of `project`."""
+        x, y = (pixels[..., 0] - float(self.cx)) / float(self.fx), (pixels[..., 1] - float(self.cy)) / float(self.fy)
+        k1, reach = float(self.k1), float(self.reach)
+        bent = k1 * np.minimum(x * x + y * y, reach * (1 + k1 * reach) ** 2)
+        shrink = np.ones_like(bent)
+        for _ in range(8 if k1 else 0):  # Newton's method on s + bent s³ = 1
+            square = bent * shrink * shrink
+            shrink = (1 + 2 * square * shrink) / (1 + 3 * square)
+        return np.stack([x * shrink, y * shrink], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """The N frames between two cuts.
+
+    A static point shows in frame t at `p + offsets[t](p)`, where p is its pixel in the camera `world_from_cam[t]`.
+
+    Attributes:
+        first: the index of its first frame in the video.
+        times: (N,) seconds.
+        readout: seconds from the top row to the bottom row; negative if the bottom is read first.
+        world_from_cam: (N, 4, 4) at the middle row's time, in one continuous chain.
+        model: (N,) uint8: `FULL`, `ROTATION`, `FALLBACK` or `BRIDGED`.
+        depths: (N,) the median depth of the points that each frame sees. The scale may drift along the shot.
+        offsets: (N, rows, columns, 2) pixels, to be interpolated bilinearly on a grid whose corner nodes are the
+            frame's corners. They hold the rolling shutter and whatever else the rigid camera misses.
+        points: (P, 3) static points; far ones are at a large, finite distance.
+        spans: (P, 2) the first and last frame of the shot that track each point.
+    """
+
+    first: int
+    times: np.ndarray
+    lens: Lens
+    readout: float
+    world_from_cam: np.ndarray
+    model: np.ndarray
+    depths: np.ndarray
+    offsets: np.ndarray
+    points: np.ndarray
+    spans: np.ndarray
+
+    def save(self, path: Path) -> None:
+        """Write a NumPy archive."""
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)} | {"lens": astuple(self.lens)}
+        with atomic(path) as partial, partial.open("wb") as file:
+            np.savez(file, **arrays)  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, path: Path) -> "Shot":
+        """Read what `save` wrote."""
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = {field.name: archive[field.name] for field in fields(cls)}
+        width, height, *optics = arrays.pop("lens").tolist()
+        first, readout = int(arrays.pop("first")), float(arrays.pop("readout"))
+        return cls(first=first, lens=Lens(int(width), int(height), *optics), readout=readout, **arrays)
