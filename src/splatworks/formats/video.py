@@ -1,7 +1,8 @@
-"""Writing pictures as a video."""
+"""Writing videos: the codec and container for a name, and pictures as a video."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
@@ -11,15 +12,60 @@ import numpy as np
 
 from splatworks.errors import SplatworksError
 from splatworks.files import atomic
+from splatworks.formats.video_pictures import BT709
 
 if TYPE_CHECKING:
     import av
 
-_H264 = "libx264", {"crf": "17", "preset": "veryfast"}
-_VP9 = "libvpx-vp9", {"crf": "22", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
-_CODECS = {".mp4": _H264, ".mov": _H264, ".mkv": _H264, ".webm": _VP9}
-VIDEO_SUFFIXES = tuple(_CODECS)
-_BT709 = 1  # its code as matrix, primaries and transfer alike
+_CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".m4v": "mp4", ".mkv": "matroska", ".webm": "webm"}
+VIDEO_SUFFIXES = tuple(_CONTAINERS)
+_VP9 = {"b": "0", "deadline": "realtime", "row-mt": "1"}
+ENCODER_OPTIONS = {
+    "libx264": {
+        "draft": {"crf": "20", "preset": "superfast"},
+        "standard": {"crf": "16", "preset": "veryfast"},
+        "best": {"crf": "12", "preset": "medium"},
+    },
+    "libx265": {
+        "draft": {"crf": "20", "preset": "ultrafast"},
+        "standard": {"crf": "16", "preset": "superfast"},
+        "best": {"crf": "12", "preset": "fast"},
+    },
+    "libvpx-vp9": {
+        "draft": {"crf": "26", "cpu-used": "8", **_VP9},
+        "standard": {"crf": "16", "cpu-used": "6", **_VP9},
+        "best": {"crf": "10", "cpu-used": "5", **_VP9},
+    },
+}
+
+
+def container_for(path: Path) -> str:
+    """FFmpeg's name for the kind of file that the suffix asks for."""
+    if path.suffix.lower() not in _CONTAINERS:
+        raise SplatworksError(f"Cannot write {path}: unknown video type. End the name in {', '.join(VIDEO_SUFFIXES)}.")
+    return _CONTAINERS[path.suffix.lower()]
+
+
+def encoder_for(path: Path, bits: int = 8) -> str:
+    """The encoder that suits the suffix and the bit depth."""
+    return "libvpx-vp9" if container_for(path) == "webm" else "libx264" if bits == 8 else "libx265"
+
+
+@contextmanager
+def create_video(path: Path, container: str, **options: str) -> Iterator["av.container.OutputContainer"]:
+    """Write a video file atomically. The same content gives the same bytes."""
+    import av
+
+    options["fflags"] = "+bitexact"
+    if container in ("mp4", "mov"):  # with the index at the front, playback starts before a download ends
+        options.setdefault("movflags", "+faststart")
+    try:
+        with atomic(path) as partial, av.open(str(partial.absolute()), "w", container, None, options) as file:
+            yield file
+    except (OSError, av.FFmpegError) as error:
+        raise SplatworksError(
+            f"Cannot write {path}: {error.strerror}. Choose a writable place with room, or a smaller picture size."
+        ) from error
 
 
 def write_video(path: Path | str, frames: Iterable[np.ndarray], *, fps: float | Fraction) -> None:
@@ -31,39 +77,29 @@ def write_video(path: Path | str, frames: Iterable[np.ndarray], *, fps: float | 
     from av.video.reformatter import ColorRange
 
     path = Path(path)
-    suffix = path.suffix.lower()
-    if suffix not in _CODECS:
-        raise SplatworksError(f"Cannot write {path}: unknown video type. End the name in {', '.join(VIDEO_SUFFIXES)}.")
+    codec = encoder_for(path)
     if not (math.isfinite(fps) and 0.01 <= fps <= 1000):
         raise SplatworksError(f"Cannot write {path} at {fps} frames a second. Choose a rate from 0.01 to 1000.")
-    codec, options = _CODECS[suffix]
-    # With the index at the front, playback starts before a download ends.
-    layout = {"movflags": "+faststart"} if suffix in (".mp4", ".mov") else {}
     frames = iter(frames)
     if (first := next(frames, None)) is None:
         raise SplatworksError(f"Cannot write {path}: there are no frames. Ask for at least one.")
-    try:
-        with atomic(path) as partial, av.open(str(partial.absolute()), "w", options=layout) as container:
-            rate = Fraction(fps).limit_denominator(1001)
-            stream = cast(av.VideoStream, container.add_stream(codec, rate, dict(options)))
-            context = stream.codec_context
-            context.height, context.width = (side + side % 2 for side in first.shape[:2])
-            context.pix_fmt, context.color_range = "yuv420p", ColorRange.MPEG
-            context.colorspace = context.color_primaries = context.color_trc = _BT709
-            for index, rgb in enumerate(chain([first], frames)):
-                if rgb.shape != (*first.shape[:2], 3) or rgb.dtype != np.uint8:
-                    raise SplatworksError(
-                        f"Cannot write {path}: frame {index} is {rgb.dtype} of shape {rgb.shape}. "
-                        "Give (H, W, 3) uint8 frames of one size."
-                    )
-                frame = _to_yuv(rgb)
-                frame.pts = index
-                container.mux(stream.encode(frame))
-            container.mux(stream.encode())
-    except (OSError, av.FFmpegError) as error:
-        raise SplatworksError(
-            f"Cannot write {path}: {error.strerror}. Choose a writable place with room, or a smaller picture size."
-        ) from error
+    with create_video(path, container_for(path)) as container:
+        rate = Fraction(fps).limit_denominator(1001)
+        stream = cast(av.VideoStream, container.add_stream(codec, rate, dict(ENCODER_OPTIONS[codec]["standard"])))
+        context = stream.codec_context
+        context.height, context.width = (side + side % 2 for side in first.shape[:2])
+        context.pix_fmt, context.color_range = "yuv420p", ColorRange.MPEG
+        context.colorspace = context.color_primaries = context.color_trc = BT709
+        for index, rgb in enumerate(chain([first], frames)):
+            if rgb.shape != (*first.shape[:2], 3) or rgb.dtype != np.uint8:
+                raise SplatworksError(
+                    f"Cannot write {path}: frame {index} is {rgb.dtype} of shape {rgb.shape}. "
+                    "Give (H, W, 3) uint8 frames of one size."
+                )
+            frame = _to_yuv(rgb)
+            frame.pts = index
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
 
 
 def _to_yuv(rgb: np.ndarray) -> "av.VideoFrame":

@@ -1,0 +1,188 @@
+"""Carrying a video's sound and subtitles into a new file, cut to a stretch of time."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import chain
+from pathlib import Path
+from typing import Any, cast
+
+import av
+from av.container import OutputContainer
+from av.filter import Graph
+from av.stream import Stream
+
+from splatworks.formats.video_track import fraction, open_container, packets_of
+
+Packets = Iterator[av.Packet[Any]]
+
+_WARM_UP = Fraction(2, 25)  # seconds of sound, besides two packets, that a decoder needs before a cut
+_LAYOUTS = {1: "mono", 2: "stereo", 3: "3.0", 4: "quad", 5: "5.0", 6: "5.1", 7: "6.1", 8: "7.1"}
+_LABELS = ("language", "title", "name", "handler_name", "creation_time")
+_BITS_PER_CHANNEL = 96_000  # a second, when sound has to be encoded again
+
+
+@dataclass(frozen=True)
+class Span:
+    """The seconds of the source's clock at which the new file's clock starts, and at which it is cut off, if it is."""
+
+    zero: Fraction
+    end: Fraction | None
+
+
+def copy_labels(source: Stream, target: Stream) -> None:
+    """Language, name and role. Other tags, such as statistics, would no longer be true."""
+    target.metadata.update({key: value for key, value in source.metadata.items() if key.lower() in _LABELS})
+    target.disposition = source.disposition
+
+
+def carry(path: Path, source: Stream, file: OutputContainer, span: Span) -> tuple[Packets, str | None]:
+    """Add a sound or subtitle track of `path` to `file`. Returns its packets, and a note unless it is a true copy."""
+    name = f"{'Sound' if source.type == 'audio' else 'Subtitle'} track {source.index}"
+    if source.codec_context is None:
+        return iter(()), f"{name} is left out: its codec is unknown."
+    codec, container = source.codec_context.codec.canonical_name, file.format.name
+    packets = _cut(path, source.index, span)
+    if (first := next(packets, None)) is None:
+        return iter(()), None
+    packets = chain([first], packets)
+    for name_channels in (False, True):
+        if _fits(source, first, container, name_channels):
+            target = _add_copy(file, source, name_channels)
+            if isinstance(target, av.AudioStream) and container in ("matroska", "webm"):
+                # Matroska has no negative times; what is decoded but not heard is declared as the codec's delay.
+                target.codec_context.initial_padding = max(0, round(-_seconds(first) * target.codec_context.rate))
+            return _addressed(packets, target), None
+    if not isinstance(source, av.AudioStream):
+        return iter(()), f"{name} is left out: this kind of file cannot hold {codec}. A file like the source can."
+    target = _add_encoder(file, source)
+    note = f"{name} was converted from {codec} to {target.codec_context.codec.canonical_name}"
+    return _transcoded(packets, source, target, span), f"{note}, as this kind of file cannot hold it as it is."
+
+
+def _seconds(packet: av.Packet[Any]) -> Fraction:
+    return (packet.pts or 0) * fraction(packet.time_base)
+
+
+def _cut(path: Path, index: int, span: Span) -> Packets:
+    """A track's packets on the new clock. Compressed sound starts early, at times that players decode but skip."""
+    with open_container(path) as container, suppress(av.FFmpegError):  # a file that breaks off gives what it has
+        stream = container.streams[index]
+        base, sample_bytes = fraction(stream.time_base), _pcm_bytes(stream)
+        zero = round(span.zero / base)
+        end = None if span.end is None else round(span.end / base) - zero
+        latest, following = None, 0
+        for packet in packets_of(container, stream):
+            stamp = next(value for value in (packet.pts, packet.dts, following) if value is not None)
+            start, length = stamp - zero, packet.duration or 0
+            following = stamp + length
+            if end is not None and start >= end:
+                return
+            is_compressed = stream.type == "audio" and not sample_bytes
+            if start < 0 and start + length + (2 * length + _WARM_UP / base if is_compressed else 0) <= 0:
+                continue
+            head = 0 if is_compressed else max(0, -start)
+            tail = 0 if end is None else max(0, start + length - end)
+            if sample_bytes and (head or tail or packet.size % sample_bytes):
+                rate = cast(av.AudioStream, stream).codec_context.rate
+                first, last = round(head * base * rate), packet.size // sample_bytes - round(tail * base * rate)
+                if first >= last:
+                    continue
+                packet = av.Packet(bytes(packet)[first * sample_bytes : last * sample_bytes])
+                packet.time_base, packet.is_keyframe = base, True
+            latest = start + head if latest is None else max(start + head, latest + 1)  # as muxers demand
+            packet.pts = packet.dts = latest
+            packet.duration = length - head - tail
+            yield packet
+
+
+def _pcm_bytes(stream: Stream) -> int:
+    """Bytes per sample over all channels, for sound that can be cut anywhere. Otherwise 0."""
+    if not isinstance(stream, av.AudioStream) or not (name := stream.codec_context.name).startswith("pcm_"):
+        return 0
+    bits = "8" if name.endswith("law") else name[5:].removesuffix("le").removesuffix("be")
+    return int(bits) // 8 * stream.codec_context.channels if bits.isdigit() else 0
+
+
+def _add_copy(file: OutputContainer, source: Stream, name_channels: bool) -> Stream:
+    target = file.add_stream_from_template(source, opaque=True)
+    copy_labels(source, target)
+    if isinstance(target, av.AudioStream):
+        target.time_base = Fraction(1, target.codec_context.rate)
+        if name_channels:  # MP4 wants to know which channel is which
+            target.codec_context.layout = _usual_layout(target)
+    return target
+
+
+def _fits(source: Stream, packet: av.Packet[Any], container: str, name_channels: bool) -> bool:
+    """Whether the container takes the track as it is. Only trying tells: it also depends on rate and channels."""
+    assert source.codec_context is not None
+    if source.codec_context.name == "vorbis" and container in ("mp4", "mov"):  # FFmpeg would, but nothing else reads it
+        return False
+    try:
+        with av.open(io.BytesIO(), "w", container) as trial:
+            sample = av.Packet(bytes(packet))
+            sample.stream, sample.time_base = _add_copy(trial, source, name_channels), packet.time_base
+            sample.pts, sample.dts, sample.duration, sample.is_keyframe = 0, 0, packet.duration, True
+            trial.mux(sample)
+    except (av.FFmpegError, ValueError):
+        return False
+    return True
+
+
+def _addressed(packets: Packets, target: Stream) -> Packets:
+    for packet in packets:
+        packet.stream = target
+        yield packet
+
+
+def _usual_layout(stream: av.AudioStream) -> str:
+    return _LAYOUTS.get(stream.codec_context.channels, stream.codec_context.layout.name)
+
+
+def _add_encoder(file: OutputContainer, source: av.AudioStream) -> av.AudioStream:
+    """Opus for WebM. Elsewhere lossless sound stays lossless, and the rest becomes AAC."""
+    sound = source.codec_context
+    is_lossless = sound.codec.lossless and not sound.codec.lossy
+    encoder = "libopus" if file.format.name == "webm" else "pcm_s24le" if is_lossless else "aac"
+    rates = av.Codec(encoder, "w").audio_rates
+    target = cast(av.AudioStream, file.add_stream(encoder, sound.rate if not rates or sound.rate in rates else 48_000))
+    target.codec_context.layout = _usual_layout(source)
+    target.codec_context.bit_rate = _BITS_PER_CHANNEL * sound.channels
+    copy_labels(source, target)
+    return target
+
+
+def _transcoded(packets: Packets, source: av.AudioStream, target: av.AudioStream, span: Span) -> Packets:
+    encoder, graph = target.codec_context, None
+    for frame in chain(_decoded(packets, source), [None]):
+        if graph is None:
+            if frame is None:
+                return
+            assert encoder.format is not None
+            graph = Graph()
+            trim = "start=0" + ("" if span.end is None else f":end={float(span.end - span.zero):.6f}")
+            graph.link_nodes(
+                graph.add_abuffer(None, frame.rate, frame.format.name, frame.layout.name, time_base=frame.time_base),
+                graph.add("atrim", trim),
+                graph.add("channelmap", f"channel_layout={encoder.layout.name}"),  # renames, and never mixes
+                graph.add("aresample", f"{encoder.rate}:async=1"),  # fills gaps, so that sound stays in step
+                graph.add("aformat", f"sample_fmts={encoder.format.name}"),
+                graph.add("abuffersink"),
+            ).configure()
+        with suppress(av.EOFError):
+            graph.push(frame)
+        with suppress(av.BlockingIOError, av.EOFError):
+            while True:
+                yield from target.encode(cast(av.AudioFrame, graph.pull()))
+    yield from target.encode()
+
+
+def _decoded(packets: Packets, source: av.AudioStream) -> Iterator[av.AudioFrame]:
+    for packet in chain(packets, [None]):
+        with suppress(av.InvalidDataError):
+            for frame in source.codec_context.decode(packet):
+                frame.time_base = source.time_base
+                yield frame
