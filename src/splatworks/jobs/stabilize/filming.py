@@ -1,0 +1,56 @@
+"""A window's steady frames, in order, made on all cores."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future
+
+import cv2
+import numpy as np
+
+from splatworks.capture.camera_path import BRIDGED, FALLBACK
+from splatworks.formats.footage import Footage, Planes
+from splatworks.jobs.stabilize import fields, painting
+from splatworks.jobs.stabilize.course import Course, Window
+from splatworks.jobs.stabilize.layers import Filmed, Sight, layers_of
+from splatworks.jobs.stabilize.presets import Setup
+from splatworks.jobs.stabilize.scenery import Scenery
+
+_REACH_SECONDS, _REACH_FRAMES = 1.5, 90  # how far away a frame that fills a gap may be
+_HELD_BYTES = 1536 * 2**20  # of decoded frames; it shortens that reach for the largest pictures
+
+
+def steady_frames(
+    footage: Footage, course: Course, window: Window, scenery: Scenery, setup: Setup, pool: Executor, workers: int
+) -> Iterator[Planes]:
+    frame_bytes = footage.width * footage.height * (1 + 2 / np.prod(footage.chroma_step)) * (1 + (footage.bits > 8))
+    reach = max(2, min(course.frames_in(_REACH_SECONDS), _REACH_FRAMES, int(_HELD_BYTES / frame_bytes / 2)))
+    near = range(max(0, window.core.start - reach), min(len(course.times), window.core.stop + reach))
+    source = zip(near, footage.frames(course.shot.first + near.start, course.shot.first + near.stop), strict=True)
+    held, ahead, optics = dict[int, Filmed](), near.start - 1, course.optics
+    pending: deque[Future[Planes]] = deque()
+
+    def paint(frame: int, nearness: np.ndarray, drawn: np.ndarray | None, frames: dict[int, Filmed]) -> Planes:
+        sight = Sight.of(course, frame, setup.grid, nearness, frames[frame].movers)
+        if drawn is not None:
+            drawn = optics.look_up(drawn, sight.rays)
+            drawn = np.dstack([footage.ycc_of(painting.straight(drawn)) / 2 ** (footage.bits - 8), drawn[..., 3]])
+        return painting.painted(layers_of(sight, frames, drawn, setup.design), optics.extent, footage.bits)
+
+    for frame in window.core:
+        while ahead < min(frame + reach, near[-1]):
+            ahead, planes = next(source)
+            colours = cv2.merge([fields.resized(plane, setup.grid) for plane in planes]) / np.float32(
+                2 ** (footage.bits - 8)
+            )
+            held[ahead] = Filmed(planes, colours, scenery.nearness(ahead, course.filmed[ahead]), scenery.movers(ahead))
+        held.pop(frame - reach - 1, None)
+        is_drawn = setup.picture == "splats" and course.shot.model[frame] not in (FALLBACK, BRIDGED)
+        drawn = scenery.colours(frame, (footage.width, footage.height) if is_drawn else setup.grid)
+        if is_drawn and drawn is not None:
+            pending.append(pool.submit(painting.rendered, drawn, optics, footage))
+        else:
+            pending.append(pool.submit(paint, frame, scenery.nearness(frame, course.steady[frame]), drawn, dict(held)))
+        if len(pending) > workers:
+            yield pending.popleft().result()
+    for future in pending:
+        yield future.result()

@@ -1,0 +1,93 @@
+"""Never shakier than the source: corners that the poses know nothing of judge each stretch before it is drawn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import cv2
+import numpy as np
+from scipy.ndimage import minimum_filter1d, uniform_filter1d
+
+from splatworks.jobs.stabilize import fields
+from splatworks.jobs.stabilize.course import Course
+from splatworks.jobs.stabilize.smoothing import nudged, nudges_between
+
+WHOLE, TURNED, UNTOUCHED = 0, 1, 2  # how much of the correction a frame gets
+GUARD_SIDE = 320  # pixels
+_BLOCK = 16  # frames
+_CORNERS, _LEAST = 150, 12
+_KEPT = 0.8  # of the corners; the shakiest may move on their own
+_NOISE = 1e-4  # of the longer side, a frame squared
+_EASE_SECONDS = 0.5
+
+
+def tracks_through(greys: Sequence[np.ndarray]) -> np.ndarray:
+    """(frames, corners, 2) pixels, of the corners that last through all the pictures."""
+    corners = cv2.goodFeaturesToTrack(greys[0], _CORNERS, 0.01, max(greys[0].shape) / 40)
+    path = [np.array(() if corners is None else corners, np.float32).reshape(-1, 2)]
+    for before, after in pairwise(greys):
+        if not len(path[-1]):
+            return np.zeros((len(greys), 0, 2), np.float32)
+        moved, found, error = cv2.calcOpticalFlowPyrLK(before, after, path[-1], path[-1].copy(), winSize=(15, 15))
+        path = [each[(found.ravel() == 1) & (error.ravel() < 15)] for each in (*path, moved)]
+    return np.stack(path) + 0.5
+
+
+def shake_of(tracks: np.ndarray, times: np.ndarray) -> float:
+    """The RMS acceleration of the steadier tracks (frames, corners, 2), in pixels a typical frame squared."""
+    steps = np.diff(times) / np.median(np.diff(times))
+    energy = np.square(np.diff(np.diff(tracks, axis=0) / steps[:, None, None], axis=0)).sum(2).mean(0)
+    return float(np.sqrt(np.sort(energy)[: max(1, int(_KEPT * len(energy)))].mean()))
+
+
+def judged(
+    course: Course, frames: range, greys: Sequence[np.ndarray], filmed_xy: Callable[[Course, int], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each frame, the fullest correction that adds no shake; and (N, 2) the shake before and after, or NaN.
+
+    `filmed_xy` gives the grid of places where a course's steady frame looks in the filmed one.
+    """
+    levels, shakes = np.full(len(frames), WHOLE, np.uint8), np.full((len(frames), 2), np.nan)
+    extent, turned = course.optics.extent, course.steady.copy()
+    turned[:, :3, 3] = course.filmed[:, :3, 3]
+    courses = course, replace(course, steady=turned)
+    for first in range(0, len(frames) - 3, _BLOCK - 2):
+        block = np.s_[first : first + _BLOCK]
+        tracks, times = tracks_through(greys[block]), course.times[frames[block]]
+        if tracks.shape[1] < _LEAST:
+            continue
+        tracks = fields.affine(tracks, (extent[0] / greys[0].shape[1], extent[1] / greys[0].shape[0]))
+        level, before = UNTOUCHED, shake_of(tracks, times)
+        shakes[block] = before / max(extent)
+        for candidate, each in zip((WHOLE, TURNED), courses, strict=True):
+            moved = [
+                _inverse(filmed_xy(each, frame), xy, extent) for frame, xy in zip(frames[block], tracks, strict=True)
+            ]
+            if (after := shake_of(np.stack(moved), times)) <= before + _NOISE * max(extent):
+                level, shakes[block, 1] = candidate, after / max(extent)
+                break
+        levels[block] = np.maximum(levels[block], level)
+    return levels, shakes
+
+
+def _inverse(filmed_xy: np.ndarray, xy: np.ndarray, extent: fields.Size) -> np.ndarray:
+    """Where points (N, 2) of the filmed frame land in the steady one."""
+    moves, steady = filmed_xy - fields.centres(fields.size_of(filmed_xy), extent), xy[None]
+    for _ in range(6):
+        steady = xy - fields.sample(moves, steady, extent)
+    return steady[0]
+
+
+def held_back(course: Course, levels: np.ndarray) -> Course:
+    """The course with its corrections eased down to what each frame may get."""
+    if (levels == WHOLE).all():
+        return course
+    width = 2 * (course.frames_in(_EASE_SECONDS) // 2) + 1
+    shift, turn = (
+        fields.ramp(uniform_filter1d(minimum_filter1d((levels < level).astype(float), width), width), 0, 1)
+        for level in (TURNED, UNTOUCHED)
+    )
+    nudges = nudges_between(course.filmed, course.steady, course.shot.depths) * np.column_stack([turn, shift]).repeat(
+        3, 1
+    )
+    return replace(course, steady=nudged(course.filmed, nudges, course.shot.depths), trust=turn)

@@ -1,0 +1,159 @@
+"""The stages of `stabilize`, in order."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from splatworks.errors import SplatworksError, file_errors
+from splatworks.formats.footage import Footage, check_output, join_parts, open_footage
+from splatworks.jobs.stabilize import guard, presets
+from splatworks.jobs.stabilize.course import Course
+from splatworks.jobs.stabilize.design import StabilizeDesign
+from splatworks.jobs.stabilize.folder import SteadyFolder
+from splatworks.jobs.stabilize.masks import Masks
+from splatworks.jobs.stabilize.presets import Setup
+from splatworks.jobs.stabilize.reporting import Record, write_comparison
+from splatworks.jobs.stabilize.shots import find_shots, saved_shots
+from splatworks.jobs.stabilize.smoothing import nudged, period_of
+from splatworks.jobs.stabilize.units import Units
+from splatworks.kernels import devices
+from splatworks.progress import log
+from splatworks.runs.folder import Stopwatch
+from splatworks.runs.settings import QUALITIES, Frames, check_options, check_same, frame_range
+from splatworks.training import checkpoint
+
+_MOST_WORKERS = 8  # each holds frames of the full size
+
+
+@dataclass(frozen=True)
+class Stabilized:
+    """A finished run. `report` is what report.json holds; `comparison` is None unless one was asked for."""
+
+    video: Path
+    folder: Path
+    frames: int
+    comparison: Path | None
+    report: dict[str, Any]
+
+
+@file_errors()
+@devices.memory_errors(
+    "Close other programs that use it and add --resume, or start again with --overwrite and a larger --downscale."
+)
+def stabilize(
+    video: str | Path,
+    output: str | Path,
+    *,
+    frames: Frames = None,
+    smoothness: str | float = "normal",
+    picture: str = "source",
+    rendering_loss: bool = True,
+    mask: str | Path | None = None,
+    compare: bool = False,
+    quality: str = "standard",
+    device: str = "auto",
+    seed: int = 0,
+    steps: int | None = None,
+    max_splats: int | None = None,
+    downscale: int | None = None,
+    design: StabilizeDesign | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Stabilized:
+    """Steady a video without cropping it. The run folder is `output` with the suffix .run.
+
+    Args:
+        frames: "A:B" for the frames from A to before B. By default all.
+        smoothness: "gentle", "normal", "strong" or "tripod"; or the seconds of the sway that is to be halved.
+        picture: "source" carries each frame to its new pose. "splats" draws the scene, without what moves.
+        rendering_loss: keep the path where the scene has no holes.
+        mask: a picture, or a video with a frame for each frame, that is black over what not to steady on.
+        compare: also write both videos side by side, into the run folder.
+        quality: "draft", "standard" or "best". It picks the encoder's effort, and the next three unless given.
+        steps, max_splats: for each window's scene.
+        downscale: train on pictures this many times smaller. The output always has the source's size.
+        design: switches for the parts of the method.
+        resume: continue an interrupted run with the same arguments.
+        overwrite: replace an earlier run's results.
+    """
+    source, output, clock, numbers = Path(video), Path(output), Stopwatch(), frame_range(frames)
+    check_options(quality, steps=steps, max_splats=max_splats, downscale=downscale)
+    presets.check_picture(picture)
+    period, mask = period_of(smoothness), None if mask is None else Path(mask)
+    if numbers.step != 1:
+        raise SplatworksError(f"--frames {frames} skips frames. Give A:B.")
+    with clock.stage("reading"):
+        footage = open_footage(source, numbers.start, numbers.stop)
+    check_output(footage, output)
+    run = SteadyFolder(output.with_suffix(".run"))
+    if found := next((path for path in (source, mask) if path and output.exists() and output.samefile(path)), None):
+        raise SplatworksError(f"{found} is both an input and the output. Give the steady video another name.")
+    run.check(output, run.paths, run.scenes, run.comparison, resume=resume, overwrite=overwrite)
+    masks = Masks(mask, footage)
+    with clock.stage("kernels"):
+        backend = devices.choose(device)
+        backend.prepare(training=True)
+    preset = presets.PRESETS[backend.device.type, picture][QUALITIES.index(quality)]
+    size, grid, usual_steps, splats = presets.sizes_and_effort(preset, (footage.width, footage.height), downscale)
+    setup = Setup(
+        backend, quality, picture, period, rendering_loss, design or StabilizeDesign(), size, grid,
+        steps or usual_steps, max_splats or splats, seed, scale_steps=steps is None,
+    )  # fmt: skip
+    settings = setup.settings | {"frames": f"{footage.first}:{footage.first + len(footage)}", "output": output.name}
+    settings |= {"source_bytes": source.stat().st_size, "mask_bytes": mask and mask.stat().st_size}
+
+    if resume and not run.start.exists() and run.report.exists() and output.exists():
+        check_same(run, run.read_report()["settings"], settings)
+        log.info("%s is finished already.", output)
+    else:
+        _begin(run, settings, resume)
+        log.info(
+            "Steadying %d frames of %d x %d on the %s. Each window's scene takes about %d steps for up to %d splats "
+            "at %d x %d.", len(footage), footage.width, footage.height, "CPU" if backend is devices.CPU else "GPU",
+            setup.steps, setup.max_splats, *size,
+        )  # fmt: skip
+        _work(run, footage, masks, output, setup, clock).write(run, output, settings, clock)
+        run.comparison.unlink(missing_ok=True)  # an overwritten run's
+        run.finish()
+    if compare and not run.comparison.exists():
+        write_comparison(run.comparison, footage, open_footage(output))
+    return Stabilized(output, run.path, len(footage), run.comparison if compare else None, run.read_report())
+
+
+def _begin(run: SteadyFolder, settings: dict[str, Any], resume: bool) -> None:
+    if resume and run.start.exists():
+        check_same(run, json.loads(str(checkpoint.load(run.start)["settings"])), settings)
+    else:
+        run.drop_checkpoints()
+        checkpoint.save(run.start, {"settings": np.array(json.dumps(settings))})
+
+
+def _work(run: SteadyFolder, footage: Footage, masks: Masks, output: Path, setup: Setup, clock: Stopwatch) -> Record:
+    """Write the video, shot by shot."""
+    with clock.stage("poses"):
+        find_shots(run, footage, masks, setup.seed)
+    record, parts, workers = Record(footage), [], min(torch.get_num_threads(), _MOST_WORKERS)
+    with ThreadPoolExecutor(workers) as pool:
+        units = Units(run, footage, masks, output, setup, clock, pool, workers)
+        for shot in saved_shots(run):
+            with clock.stage("smoothing"):
+                course = Course.of(shot, setup.period)
+            count = len(shot.times)
+            nudges, levels, shakes = np.zeros((count, 6)), np.zeros(count, np.uint8), np.zeros((count, 2))
+            for window in course.windows:
+                found, span = units.build(course, window), np.array(window.span)
+                share = window.share(span)[:, None]
+                nudges[span] += share * found["nudges"]
+                core = np.isin(span, window.core)
+                levels[window.core], shakes[window.core] = found["levels"][core], found["shakes"][core]
+            course = guard.held_back(replace(course, steady=nudged(course.steady, nudges, shot.depths)), levels)
+            record.add(course, levels, shakes)
+            parts += [units.draw(course, window) for window in course.windows]
+    with clock.stage("joining"):
+        record.notes += join_parts(footage, parts, output)
+    return record

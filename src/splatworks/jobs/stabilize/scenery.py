@@ -1,0 +1,103 @@
+"""What is known of a shot's surroundings: a splat scene for each window, and where things move."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from splatworks.geometry.splats import Splats
+from splatworks.jobs.stabilize import fields
+from splatworks.jobs.stabilize.course import Course, Window
+from splatworks.jobs.stabilize.fields import Size
+from splatworks.kernels.backend import Backend
+from splatworks.rendering.scene import SplatScene
+from splatworks.training.gaussians import MIN_TRANSMITTANCE
+
+MOVERS_SIDE = 80  # pixels
+_WHOLE = 0.02  # of the longer side; depth behind what moves is blurred by this much, so that it does not bend
+
+
+class Backdrop(SplatScene):
+    """A window's scene, trained on pictures of size `trained`."""
+
+    def __init__(self, splats: Splats, backend: Backend, trained: Size) -> None:
+        super().__init__(splats, backend)
+        self._centres, self.trained = backend.upload(splats.means.float()), trained
+
+    def nearness(self, course: Course, world_from_cam: np.ndarray, size: Size) -> tuple[np.ndarray, np.ndarray]:
+        """The blended nearness and the alpha, through the pinhole. Blended depth would let the sky pull at outlines."""
+        camera = course.optics.camera(world_from_cam, size)
+        projection = self.projected(camera, max(1.0, self.trained[0] / size[0]))
+        axis = self.backend.upload(camera.recentred(self.origin).cam_from_world[2].astype(np.float32))
+        features = torch.addmv(axis[3], self._centres, axis[:3]).reciprocal_()[:, None].expand(-1, 3).contiguous()
+        planes = self.backend.blend(projection, features, MIN_TRANSMITTANCE, self._buffers).image[2:].cpu().numpy()
+        total, transmittance = planes[:, : size[1], : size[0]]
+        return total / np.maximum(1 - transmittance, 1e-3), 1 - transmittance
+
+    def colours(self, course: Course, world_from_cam: np.ndarray, size: Size) -> np.ndarray:
+        """(H, W, 4) through the pinhole: red, green and blue times alpha, and alpha."""
+        planes = self.planes(
+            course.optics.camera(world_from_cam, size),
+            3,
+            self.trained[0] / size[0] if size[0] < self.trained[0] else 1.0,
+        )
+        red, green, blue, transmittance = planes.cpu().numpy()
+        return np.dstack([red, green, blue, 1 - transmittance])
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """What a window has found. `movers` is (frames of its span, h, w) uint8 through the pinhole."""
+
+    backdrop: Backdrop | None
+    movers: np.ndarray
+
+
+class Scenery:
+    """The stretches of some of a shot's windows, faded into each other. Only one thread may use it."""
+
+    def __init__(self, course: Course, windows: list[Window], load: Callable[[Window], Stretch], grid: Size) -> None:
+        self._course, self._windows, self._load = course, windows, lru_cache(maxsize=3)(load)
+        self._size = course.optics.pinhole_size(grid)
+
+    def _shares(self, frame: int) -> list[tuple[Window, float]]:
+        shares = [(w, float(w.share(np.array([frame]))[0])) for w in self._windows if frame in w.span]
+        total = sum(share for _, share in shares)
+        return [(window, share / total) for window, share in shares if share] if total else [(shares[0][0], 1.0)]
+
+    def movers(self, frame: int) -> np.ndarray:
+        """From 0 to 1, through the pinhole at the pose that the frame was filmed from."""
+        parts = (
+            self._load(w).movers[frame - w.span.start] * np.float32(share / 255) for w, share in self._shares(frame)
+        )
+        return np.add.reduce(list(parts))
+
+    def nearness(self, frame: int, world_from_cam: np.ndarray) -> np.ndarray:
+        """Of the static scene, through the pinhole at a pose near that frame's, with no holes."""
+        nearness = np.zeros(self._size[::-1], np.float32)
+        for window, share in self._shares(frame):
+            if backdrop := self._load(window).backdrop:
+                drawn, alpha = backdrop.nearness(self._course, world_from_cam, self._size)
+                nearness += share * fields.spread(drawn, fields.ramp(alpha, 0.3, 0.8))
+            else:
+                nearness += share / float(self._course.shot.depths[frame])
+        return nearness
+
+    def colours(self, frame: int, size: Size) -> np.ndarray | None:
+        """As `Backdrop.colours`, from the steady pose, for a frame of this size. None where there is no scene."""
+        course, size = self._course, self._course.optics.pinhole_size(size)
+        found = [(backdrop, share) for w, share in self._shares(frame) if (backdrop := self._load(w).backdrop)]
+        parts = [np.float32(share) * backdrop.colours(course, course.steady[frame], size) for backdrop, share in found]
+        return np.add.reduce(parts) if parts else None
+
+
+def in_one_piece(nearness: np.ndarray, movers: np.ndarray) -> np.ndarray:
+    """Nearness with its steps smoothed away under what moves, whose own depth the scene does not know."""
+    if movers.max() < 0.01:
+        return nearness
+    small = fields.shrunk(fields.size_of(nearness), MOVERS_SIDE)
+    around = fields.spread(fields.resized(nearness, small), 1.001 - fields.ramp(fields.resized(movers, small), 0, 0.5))
+    smooth = fields.resized(fields.blurred(around, _WHOLE * max(small)), fields.size_of(nearness))
+    return nearness + movers * (smooth - nearness)

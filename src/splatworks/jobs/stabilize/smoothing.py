@@ -1,0 +1,137 @@
+"""The steady path: as smooth as was asked for, and near to what the operator framed.
+
+Poses are `world_from_cam`, (N, 4, 4). A nudge (N, 6) is a turn about the camera's centre in radians and a shift in
+scene depths, both in world axes, so that either part moves the picture by about its size.
+"""
+
+import math
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import solveh_banded
+from scipy.ndimage import gaussian_filter1d, maximum_filter1d
+from scipy.spatial.transform import Rotation
+
+from splatworks.errors import SplatworksError
+
+PERIODS = {"gentle": 1.0, "normal": 3.0, "strong": 6.0, "tripod": math.inf}
+_SHORTEST, _LONGEST = 0.2, 60.0  # seconds; a longer period is a tripod
+_SHAKE_PERIOD = 1.0  # seconds; what is quicker is never the operator's intent
+_TRIPOD_PERIOD, _TRIPOD_EASE = 300.0, 0.5  # seconds
+_MAX_TURN = 0.15  # of the picture's shorter side, from the framing without shake
+_MAX_SHIFT = 0.025  # scene depths, likewise
+_ROUNDS = 30
+_PINNED = 1e6
+
+
+def period_of(smoothness: str | float) -> float:
+    """The seconds of the sway that is halved. Quicker ones go, and slower ones stay."""
+    try:
+        period = PERIODS.get(str(smoothness)) or float(smoothness)
+    except ValueError:
+        period = math.nan
+    if not period >= _SHORTEST:
+        raise SplatworksError(
+            f"--smoothness is {smoothness!r}. Choose {', '.join(PERIODS)}, or give seconds from {_SHORTEST}."
+        )
+    return period if period <= _LONGEST else math.inf
+
+
+def even_times(seconds: np.ndarray) -> np.ndarray:
+    """Time stamps without their rounding, which would come back as shake in a pan."""
+    steps = np.diff(seconds)
+    if not len(steps):
+        return seconds
+    usual = np.median(steps)
+    regular = np.abs(steps - usual) <= max(0.05 * usual, 1.1e-3)
+    steps = np.where(regular, steps[regular].mean() if regular.any() else usual, np.maximum(steps, 0.1 * usual))
+    return seconds[0] + np.concatenate([[0], steps.cumsum()])
+
+
+def nudged(poses: np.ndarray, nudges: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    moved = poses.copy()
+    moved[:, :3, :3] = Rotation.from_rotvec(nudges[:, :3]).as_matrix() @ poses[:, :3, :3]
+    moved[:, :3, 3] += nudges[:, 3:] * depths[:, None]
+    return moved
+
+
+def nudges_between(poses: np.ndarray, moved: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    shifts = (moved[:, :3, 3] - poses[:, :3, 3]) / depths[:, None]
+    return np.hstack([_turns(poses[:, :3, :3], moved[:, :3, :3]), shifts])
+
+
+def _turns(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    return Rotation.from_matrix(after @ before.swapaxes(1, 2), assume_valid=True).as_rotvec()
+
+
+class LowPass:
+    """The least-squares balance of keeping near to a signal against its speed and acceleration, over time.
+
+    Frames that are not `linked` keep their values, and say nothing about their neighbours' speed.
+    """
+
+    def __init__(self, times: np.ndarray, period: float, linked: np.ndarray | None = None) -> None:
+        steps, count = np.diff(times), len(times)
+        linked = np.ones(count, bool) if linked is None else linked
+        self._spans = np.gradient(times) * np.where(np.convolve(~linked, np.ones(3), "same") > 0, _PINNED, 1)
+        speed = sparse.diags([-1 / steps, 1 / steps], [0, 1], shape=(count - 1, count)).tocsr()
+        change = speed[1:] - speed[:-1]
+        if period < math.inf:
+            k1, k2 = 0.0, (period / (2 * math.pi)) ** 4
+        else:
+            k1 = (_TRIPOD_PERIOD / (2 * math.pi)) ** 2
+            k2 = k1 * _TRIPOD_EASE**2
+        pairs = linked[1:] & linked[:-1]
+        self._roughness = speed.T @ sparse.diags(k1 * steps * pairs) @ speed
+        self._roughness += (
+            change.T @ sparse.diags(2 * k2 / (steps[1:] + steps[:-1]) * (pairs[1:] & pairs[:-1])) @ change
+        )
+        self._bands = np.array([np.pad(self._roughness.diagonal(k), (k, 0)) for k in (2, 1, 0)])
+
+    def step(self, values: np.ndarray, wanted: np.ndarray, keep: np.ndarray | float = 1.0) -> np.ndarray:
+        """The change to `values` (N, C) that best balances their roughness against changing them by `wanted`."""
+        weights, bands = self._spans * keep, self._bands.copy()
+        bands[2] += weights
+        return solveh_banded(bands, weights[:, None] * wanted - self._roughness @ (values - values[:1]))
+
+    def __call__(self, signal: np.ndarray) -> np.ndarray:
+        return self.step(np.zeros_like(signal), signal)
+
+
+def steady_path(
+    poses: np.ndarray, times: np.ndarray, depths: np.ndarray, placed: np.ndarray, period: float, view_angle: float
+) -> np.ndarray:
+    """The smoothed poses. Only frames that are `placed` have a true position, and the others keep theirs.
+
+    `view_angle` is the radians that the picture's shorter side spans.
+    """
+    if len(poses) < 3:
+        return poses.copy()
+    # Where the path must follow the operator more closely, it follows one that has lost its shake already.
+    framing = _fitted(poses, times, depths, placed, min(_SHAKE_PERIOD, period / 2), (math.inf, math.inf))
+    return _fitted(framing, times, depths, placed, period, (_MAX_TURN * view_angle, _MAX_SHIFT))
+
+
+def _fitted(
+    poses: np.ndarray,
+    times: np.ndarray,
+    depths: np.ndarray,
+    placed: np.ndarray,
+    period: float,
+    limits: tuple[float, float],
+) -> np.ndarray:
+    """Gauss-Newton steps, with more weight on the given poses wherever a turn or a shift is past its limit."""
+    turning, shifting = LowPass(times, period), LowPass(times, period, placed)
+    keep, path = np.ones((2, len(poses))), poses
+    reach = max(1, round(0.5 / np.median(np.diff(times))))
+    for round_ in range(_ROUNDS):
+        back = nudges_between(path, poses, depths)
+        excess = np.linalg.norm(back.reshape(-1, 2, 3), axis=2).T / np.array(limits)[:, None]
+        if round_ >= 4 and excess.max() < 1.05:
+            break
+        keep *= np.exp(gaussian_filter1d(maximum_filter1d(2.5 * np.log(excess.clip(1, 2)), 2 * reach + 1), reach))
+        unrolled = np.vstack([np.zeros(3), _turns(path[:-1, :3, :3], path[1:, :3, :3]).cumsum(0)])
+        turns = turning.step(unrolled, back[:, :3], keep[0])
+        shifts = shifting.step(path[:, :3, 3], back[:, 3:] * depths[:, None], keep[1]) / depths[:, None]
+        path = nudged(path, np.hstack([turns, shifts]), depths)
+    return path
