@@ -1,0 +1,92 @@
+"""From frames to shots: tracks are cut into overlapping stretches, which are solved as they come."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from splatworks.capture.camera_path.adjustment import OPTICS_SPREADS, USUAL_OPTICS, limited
+from splatworks.capture.camera_path.chain import join
+from splatworks.capture.camera_path.linking import Link, Step, link_frames
+from splatworks.capture.camera_path.scene import Optics
+from splatworks.capture.camera_path.stretch import ALL_OPTICS, Solution, Stretch
+from splatworks.capture.camera_path.tracking import Features, Picture
+from splatworks.capture.camera_path.types import Shot
+
+STRETCH, OVERLAP = 150, 30  # frames; the last stretch may be half as long again
+_CALIBRATING = 4  # stretches that decide a shot's lens and readout
+
+Frame = tuple[float, np.ndarray] | tuple[float, np.ndarray, np.ndarray | None]
+
+
+def follow_camera(frames: Iterable[Frame], *, pixel_aspect: float = 1.0, seed: int = 0) -> Iterator[Shot]:
+    """Yield each shot of a video when it ends. Together they cover every frame once.
+
+    Args:
+        frames: seconds, strictly increasing; luma (H, W) uint8 as stored, at most 640 pixels on its long side; and
+            optionally a mask (H, W) of the pixels that may be tracked.
+        pixel_aspect: a stored pixel's width over its height.
+    """
+    shot: _Growing | None = None
+    pictures = (Picture(index, float(frame[0]), *frame[1:]) for index, frame in enumerate(frames))
+    for index, step in enumerate(link_frames(pictures, seed)):
+        if shot and (step.link is Link.CUT or step.size != shot.optics.size):
+            yield shot.finish()
+            shot = None
+        shot = shot or _Growing(index, Optics(step.size, pixel_aspect, USUAL_OPTICS))
+        shot.add(step)
+    if shot:
+        yield shot.finish()
+
+
+class _Growing:
+    """A shot whose frames are still coming."""
+
+    def __init__(self, first: int, optics: Optics) -> None:
+        self.first, self.optics = first, optics
+        self._times: list[float] = []
+        self._repeats: list[bool] = []
+        self._features: list[Features] = []
+        self._waiting: list[Stretch] = []  # for the optics to be settled
+        self._calibrated = 0  # frames
+        self._solutions: list[Solution] = []
+
+    def add(self, step: Step) -> None:
+        self._times.append(step.time)
+        self._repeats.append(step.link is Link.REPEAT)
+        if step.link is Link.RESTART:
+            self._close(len(self._features), 0)
+        if step.features:
+            self._features.append(step.features)
+        if len(self._features) >= 1.5 * STRETCH:
+            self._close(STRETCH, OVERLAP)
+
+    def finish(self) -> Shot:
+        self._close(len(self._features), 0)
+        self._solve()
+        return join(self.first, np.array(self._times), np.array(self._repeats), self._solutions, self.optics)
+
+    def _close(self, length: int, overlap: int) -> None:
+        """Make a stretch of the oldest frames."""
+        if not length:
+            return
+        is_calibrating = not self._solutions
+        self._waiting.append(Stretch(self._features[:length], self.optics, ALL_OPTICS if is_calibrating else ()))
+        del self._features[: length - overlap]
+        if is_calibrating:
+            self.optics = replace(self.optics, values=_agreed(self._waiting))
+            self._calibrated += length
+        if self._calibrated >= _CALIBRATING * STRETCH:
+            self._solve()
+
+    def _solve(self) -> None:
+        self._solutions += [stretch.solve(self.optics) for stretch in self._waiting]
+        self._waiting = []
+
+
+def _agreed(stretches: list[Stretch]) -> np.ndarray:
+    """The optics' values that all stretches together support, each by how much it knows."""
+    prior = np.diag(OPTICS_SPREADS**-2)
+    fits = [stretch.fit for stretch in stretches if stretch.fit.information.any()]
+    pull = sum(((fit.information + prior) @ (fit.scene.optics.values - USUAL_OPTICS) for fit in fits), np.zeros(3))
+    return limited(USUAL_OPTICS + np.linalg.solve(sum((fit.information for fit in fits), prior), pull))

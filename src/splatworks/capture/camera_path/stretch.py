@@ -1,0 +1,151 @@
+"""Solving a stretch of linked frames: which model suits it, and every frame's pose under that model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from splatworks.capture.camera_path.adjustment import Fit, Freedom, adjust, triangulate
+from splatworks.capture.camera_path.offsets import fitted_offsets
+from splatworks.capture.camera_path.placing import place, place_smoothly
+from splatworks.capture.camera_path.reconstruction import key_frames, reconstruct, refine
+from splatworks.capture.camera_path.robust import quantile
+from splatworks.capture.camera_path.scene import SKEW, TURN, Optics, Projection, Scene
+from splatworks.capture.camera_path.sightings import Sightings
+from splatworks.capture.camera_path.tracking import Features
+from splatworks.capture.camera_path.turning import turning_scene
+from splatworks.capture.camera_path.types import FALLBACK, FULL, ROTATION
+
+ALL_OPTICS = (0, 1, 2)
+_NO_PARALLAX = 0.3  # pixels of error that turning alone may leave without a look at 3D
+_WORST_NOISE = 1.0  # pixels of error in a model that counts as fitting
+_FARTHEST = 200.0  # times the distance of the nearer points
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A stretch of N frames and P points, as in `Shot`, in a world of its own. `frames` (N,) count in the video."""
+
+    frames: np.ndarray
+    model: int
+    world_from_cam: np.ndarray
+    depths: np.ndarray
+    offsets: np.ndarray
+    points: np.ndarray
+    spans: np.ndarray
+
+
+class Stretch:
+    """Frames that share tracks, with their key frames fitted. Only the `free` values of the optics change."""
+
+    def __init__(self, features: Sequence[Features], optics: Optics, free: tuple[int, ...]) -> None:
+        self._frames, self._times = np.array([one.index for one in features]), np.array([one.time for one in features])
+        self._seen = Sightings.of(features)
+        # Parallax also strays from the background, so in 3D no track is written off.
+        self._lenient = replace(self._seen, trust=0.2 + 0.8 * self._seen.trust)
+        self._keys = key_frames(self._seen, np.array([one.sharpness for one in features]))
+        self.model, self.fit = self._choose(optics, free)
+
+    def _choose(self, optics: Optics, free: tuple[int, ...]) -> tuple[int, Fit]:
+        keys, keyed = self._keys, self._seen.within(self._keys, 2)
+        start = turning_scene(optics, self._times, self._seen)
+        start.aim(keyed)
+        turned = adjust(start, keyed, Freedom(keys, TURN, free), 6)
+        if len(keys) < 3 or _error(turned, 0.85) < _NO_PARALLAX:
+            return ROTATION, self._turned(turned, free)
+        if free:  # parallax misleads a turning camera about its lens, but hardly about its shutter
+            values = np.append(optics.values[:2], turned.scene.optics.readout)
+            start = turning_scene(replace(optics, values=values), self._times, self._seen)
+        moved = reconstruct(start, self._lenient, keys, free)
+        if moved.noise < _WORST_NOISE and _shows_parallax(turned, moved):
+            self._place_all(moved)
+            return FULL, refine(moved.scene, self._lenient, keys, free, 15)
+        if turned.noise < _WORST_NOISE:
+            return ROTATION, self._turned(turned, free)
+        return FALLBACK, replace(turned, information=np.zeros((3, 3)))
+
+    def _turned(self, fit: Fit, free: tuple[int, ...]) -> Fit:
+        """The turning fit again, with spins that suit its lens."""
+        if not free:
+            return fit
+        scene = turning_scene(fit.scene.optics, self._times, self._seen)
+        scene.aim(fit.seen)
+        return adjust(scene, fit.seen, Freedom(self._keys, TURN + SKEW, free), 8)
+
+    def _place_all(self, fit: Fit) -> None:
+        """Give the fit's scene the frames between its keys."""
+        scene, keys = fit.scene, self._keys
+        between = np.setdiff1d(np.arange(len(self._times)), keys)
+        turns, last = turning_scene(scene.optics, self._times, self._seen).rotations, np.searchsorted(keys, between) - 1
+        scene.rotations[between] = (scene.rotations[keys] @ turns[keys].transpose(0, 2, 1))[last] @ turns[between]
+        for axis in scene.positions.T:
+            axis[between] = np.interp(between, keys, axis[keys])
+        known = self._lenient[fit.seen.lengths[self._seen.point] > 0]
+        weights = fit.weights * known.mean_by_point(known.trust)
+        place(scene, known.within(between), weights, 3)
+        for _ in range(2):
+            place_smoothly(scene, known, weights)
+
+    def solve(self, optics: Optics) -> Solution:
+        """All frames, for the optics that the shot has settled on."""
+        return self._solve_in_3d(optics) if self.model == FULL else self._solve_turning(optics)
+
+    def _solve_in_3d(self, optics: Optics) -> Solution:
+        fit = self.fit
+        if not np.allclose(optics.values, fit.scene.optics.values, atol=1e-6):
+            fit = refine(replace(fit.scene, optics=optics), self._lenient, self._keys, (), 12)
+        self._place_all(fit)
+        scene, seen = fit.scene, self._lenient[self._seen.lengths[self._seen.point] >= 3]
+        scene.aim(seen[fit.seen.lengths[seen.point] == 0])
+        triangulate(scene, seen)
+        fit = Fit.of(Projection(scene, seen))
+        place_smoothly(scene, seen, fit.weights * seen.mean_by_point(seen.trust))
+        leverage = triangulate(scene, seen, 1)
+        fit = Fit.of(Projection(scene, seen))
+
+        scene.nearness = np.maximum(scene.nearness, 1e-9)
+        local = Projection(replace(scene, velocities=0 * scene.velocities), seen).local
+        rigid = optics.lens.project((local[:2] / np.maximum(local[2], 0.02)).T).T
+        distances = 1 / np.maximum(scene.nearness, 1 / _FARTHEST)
+        # Where the camera hardly moved, a point's depth is a guess.
+        sure = fit.weights * (leverage * np.maximum(scene.nearness, 0.5) > 3 * fit.noise)
+        depths, weights = local[2].clip(0.02) * distances[seen.point], (sure + 1e-3 * fit.weights)[seen.point]
+        depths = np.array([quantile(depths[rows], weights[rows]) or 1.0 for rows in seen.rows])
+        depths = np.exp(gaussian_filter1d(np.log(depths), 4))
+        offsets = fitted_offsets(scene, seen, rigid, 1 / depths, fit.weights)
+        kept = np.flatnonzero((sure > 0.15) & (seen.lengths >= min(5, seen.frames)))
+        return self._solution(scene, depths, offsets, kept, distances[kept])
+
+    def _solve_turning(self, optics: Optics) -> Solution:
+        seen = self._seen
+        scene = turning_scene(optics, self._times, seen)
+        scene.aim(seen)
+        projection = Projection(scene, seen)
+        local, ones = projection.local, np.ones(seen.frames)
+        rigid = optics.lens.project((local[:2] / np.maximum(local[2], 0.02)).T).T
+        offsets = fitted_offsets(scene, seen, rigid, ones, None)
+        is_static = (Fit.of(projection).weights > 0.15) & (seen.mean_by_point(seen.trust) > 0.25)
+        kept = np.flatnonzero(is_static & (seen.lengths >= min(5, seen.frames)))
+        return self._solution(scene, ones, offsets, kept, np.ones(len(kept)))
+
+    def _solution(
+        self, scene: Scene, depths: np.ndarray, offsets: np.ndarray, kept: np.ndarray, distances: np.ndarray
+    ) -> Solution:
+        poses = np.tile(np.eye(4), (len(depths), 1, 1))
+        poses[:, :3, :3], poses[:, :3, 3] = scene.rotations, scene.positions
+        points = scene.anchors[kept] + scene.directions[kept] * distances[:, None]
+        spans = self._frames[self._seen.spans[kept]]
+        return Solution(self._frames, self.model, poses, depths, offsets.astype(np.float32), points, spans)
+
+
+def _error(fit: Fit, share: float) -> float:
+    """The error in pixels that `share` of the tracks stay below."""
+    return quantile(fit.squares, fit.seen.lengths.astype(float), share) ** 0.5
+
+
+def _shows_parallax(turned: Fit, moved: Fit) -> bool:
+    """Whether a moving camera explains what a turning one cannot."""
+    counts = moved.seen.lengths * (moved.weights > 0.25)
+    gained = turned.squares > np.maximum(4 * moved.squares, _NO_PARALLAX**2)
+    return bool(counts @ gained > 0.1 * counts.sum())
