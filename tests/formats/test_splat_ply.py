@@ -97,10 +97,10 @@ def test_invalid_splats_are_dropped_and_counted(tmp_path, caplog):
     ("options", "cause"),
     [
         ({"without": set(BASE) - set("xyz")}, "plain point cloud"),
-        ({"without": BASE, "packed_position": 1}, "compressed"),
+        ({"without": BASE, "packed_position": 1}, "no chunk element"),
         ({"without": ["scale_1"]}, "scale_1"),
         ({"without": ["opacity", "rot_3"]}, "opacity, rot_3"),
-        ({f"f_rest_{i}": 0 for i in range(72)}, "72 f_rest"),
+        ({f"f_rest_{i}": 0 for i in range(12)}, "12 f_rest"),
         ({"comments": ["Splatworks origin: 1 nan 2"]}, "origin"),
         ({"comments": ["Splatworks origin: 1 2"]}, "origin"),
     ],

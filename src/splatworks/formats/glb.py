@@ -1,16 +1,13 @@
 """Textured meshes as binary glTF 2.0."""
 
 import io
-import json
-import struct
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from splatworks.errors import file_errors
-from splatworks.files import atomic
+from splatworks.formats.gltf.container import write_container
 from splatworks.geometry.mesh import TexturedMesh, unit_up
 
 _FLOAT, _UNSIGNED_INT = 5126, 5125
@@ -41,15 +38,7 @@ def write_glb(path: Path | str, textured: TexturedMesh, up: np.ndarray) -> None:
     Image.fromarray(textured.texture).save(picture, "JPEG", quality=95, subsampling=0)
     parts = [*(array.tobytes() for array in arrays), picture.getvalue()]
     node = {"rotation": gltf_from_world.as_quat().tolist(), "translation": gltf_from_world.apply(origin).tolist()}
-    text = json.dumps(_document(arrays, [len(part) for part in parts], node), separators=(",", ":")).encode()
-    chunks = _chunk(b"JSON", text, b" ") + _chunk(b"BIN\0", b"".join(parts), b"\0")
-    with file_errors(), atomic(Path(path)) as partial:
-        partial.write_bytes(struct.pack("<4sII", b"glTF", 2, 12 + len(chunks)) + chunks)
-
-
-def _chunk(kind: bytes, data: bytes, filler: bytes) -> bytes:
-    data += filler * (-len(data) % 4)
-    return struct.pack("<I4s", len(data), kind) + data
+    write_container(Path(path), _document(arrays, [len(part) for part in parts], node), parts)
 
 
 def _document(arrays: list[np.ndarray], sizes: list[int], node: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The vertex table and the triangles of a PLY file, ASCII or binary, as NumPy arrays."""
+"""The tables and the triangles of a PLY file, ASCII or binary, as NumPy arrays."""
 
 import codecs
 import os
@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from splatworks.errors import SplatworksError
-from splatworks.files import atomic
+from splatworks.formats.writing import write_parts
 
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _CLASSIC_TYPES = {
@@ -42,10 +42,21 @@ class _Element:
 
 def read_vertices(path: Path | str) -> tuple[np.ndarray, list[str]]:
     """The (N,) vertices, with one field per property in native byte order, and the header's comments."""
-    with _opened(Path(path), "vertex") as (vertex, read, comments):
-        if vertex.has_lists or not vertex.properties:
-            raise ValueError("its vertices are not a table of single numbers")
-        return read(vertex), comments
+    return read_table(path, "vertex")
+
+
+def read_table(path: Path | str, name: str) -> tuple[np.ndarray, list[str]]:
+    """The same for any element."""
+    with _opened(Path(path), name) as (element, read, comments):
+        if element.has_lists or not element.properties:
+            raise ValueError(f"its {name} rows are not a table of single numbers")
+        return read(element), comments
+
+
+def read_layout(path: Path | str) -> dict[str, tuple[int, list[str]]]:
+    """From the header alone: each element's number of rows, and its properties."""
+    with _explained(Path(path)), Path(path).open("rb") as file:
+        return {element.name: (element.count, list(element.properties)) for element in _read_header(file)[1][::-1]}
 
 
 def has_faces(path: Path | str) -> bool:
@@ -75,16 +86,21 @@ def read_triangles(path: Path | str) -> np.ndarray:
 
 @contextmanager
 def _opened(path: Path, name: str) -> Iterator[tuple[_Element, Callable[[_Element], np.ndarray], list[str]]]:
-    """Yield the element `name`, a function that reads a table at its place, and the comments. Explains failures."""
+    """Yield the element `name`, a function that reads a table at its place, and the comments."""
+    with _explained(path), path.open("rb") as file:
+        encoding, elements, comments = _read_header(file)
+        names = [element.name for element in elements]
+        if name not in names:
+            raise ValueError(f"it has no {name} element")
+        *before, element = elements[: names.index(name) + 1]
+        read = _read_ascii if encoding == "ascii" else _read_binary
+        yield element, lambda table: read(file, before, table), comments
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            encoding, elements, comments = _read_header(file)
-            names = [element.name for element in elements]
-            if name not in names:
-                raise ValueError(f"it has no {name} element")
-            *before, element = elements[: names.index(name) + 1]
-            read = _read_ascii if encoding == "ascii" else _read_binary
-            yield element, lambda table: read(file, before, table), comments
+        yield
     except OSError as error:
         raise SplatworksError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
     except ValueError as error:
@@ -95,22 +111,37 @@ def write_vertices(
     path: Path | str, vertices: np.ndarray, comments: list[str], faces: np.ndarray | None = None
 ) -> None:
     """Atomically write an (N,) structured array, and triangles (F, 3), as binary PLY. Each comment is one line."""
-    type_names = {code: name for name, code in _CLASSIC_TYPES.items()}
-    codes = {name: vertices.dtype[name].str[1:] for name in vertices.dtype.names or ()}
-    header = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
-    header += [f"element vertex {len(vertices)}", *(f"property {type_names[c]} {name}" for name, c in codes.items())]
-    packed = np.ascontiguousarray(vertices, dtype=[(name, "<" + code) for name, code in codes.items()])
-    triangles = np.empty(0 if faces is None else len(faces), [("size", "u1"), ("corners", "<i4", 3)])
+    header, parts = _described({"vertex": vertices})
     if faces is not None:
         header += [f"element face {len(faces)}", "property list uchar int vertex_indices"]
+        parts.append(triangles := np.empty(len(faces), [("size", "u1"), ("corners", "<i4", 3)]))
         triangles["size"], triangles["corners"] = 3, faces
-    try:
-        with atomic(Path(path)) as partial, partial.open("wb") as file:
-            file.write("\n".join([*header, "end_header\n"]).encode())
-            file.write(packed.view(np.uint8).data)
-            file.write(triangles.view(np.uint8).data)
-    except OSError as error:
-        raise SplatworksError(f"Cannot write {path}: {error.strerror}. Choose a writable place with room.") from error
+    write_parts(Path(path), [ply_header(header, comments), *parts])
+
+
+def write_tables(path: Path, tables: dict[str, np.ndarray], comments: list[str]) -> None:
+    """The same for structured arrays by the names of their elements."""
+    header, parts = _described(tables)
+    write_parts(path, [ply_header(header, comments), *parts])
+
+
+def element_lines(name: str, count: int, row: np.dtype) -> list[str]:
+    type_names = {code: kind for kind, code in _CLASSIC_TYPES.items()}
+    return [f"element {name} {count}", *(f"property {type_names[row[key].str[1:]]} {key}" for key in row.names or ())]
+
+
+def ply_header(lines: list[str], comments: list[str]) -> bytes:
+    lead = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
+    return "\n".join([*lead, *lines, "end_header\n"]).encode()
+
+
+def _described(tables: dict[str, np.ndarray]) -> tuple[list[str], list[np.ndarray]]:
+    """The header's lines, and the tables packed and little-endian."""
+    lines = [line for name, table in tables.items() for line in element_lines(name, len(table), table.dtype)]
+    return lines, [
+        np.ascontiguousarray(table, [(name, table.dtype[name].newbyteorder("<")) for name in table.dtype.names or ()])
+        for table in tables.values()
+    ]
 
 
 def _read_header(file: BinaryIO) -> tuple[str, list[_Element], list[str]]:
@@ -187,6 +218,5 @@ def _read_ascii(file: BinaryIO, before: list[_Element], table: _Element) -> np.n
     try:
         return np.loadtxt(lines, table.dtype, comments=None, ndmin=1)
     except ValueError as error:
-        raise ValueError(
-            f"among its {'vertices' if table.name == 'vertex' else 'faces'}, {str(error).split(';')[0].rstrip('.')}"
-        ) from error
+        rows = "vertices" if table.name == "vertex" else f"{table.name}s"
+        raise ValueError(f"among its {rows}, {str(error).split(';')[0].rstrip('.')}") from error

@@ -1,16 +1,22 @@
-"""Splat scenes as standard 3DGS PLY files."""
+"""Splat scenes as PLY files: the standard 3DGS and 2DGS layouts, and the compressed one."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from splatworks.errors import SplatworksError
-from splatworks.formats.ply import read_vertices, write_vertices
-from splatworks.geometry.splats import SH_COUNTS, Splats
-from splatworks.progress import log
+from splatworks.formats import compressed_ply
+from splatworks.formats.limits import check_count
+from splatworks.formats.losses import Losses
+from splatworks.formats.ply import element_lines, ply_header, read_layout, read_table, write_tables
+from splatworks.formats.reading import Damaged, reading
+from splatworks.formats.splat_values import blocks, in_threads, logits, usable
+from splatworks.formats.writing import Part, write_parts
+from splatworks.geometry.splats import SH_COUNTS, SplatArrays, Splats
+from splatworks.geometry.transform import far_centre
 
 _MEANS = ["x", "y", "z"]
 _DC = ["f_dc_0", "f_dc_1", "f_dc_2"]
@@ -19,122 +25,118 @@ _WXYZ = ["rot_0", "rot_1", "rot_2", "rot_3"]
 _ORIGIN_KEY = "Splatworks origin"
 _FILTER_KEY = "Splatworks filter"  # for surfels, which take up the mode
 _MODE_KEY = "SplatRenderMode"
-_OPAQUE_LOGIT = 20.0  # its sigmoid is 1 in float32
-_LOG_THICKNESS = -5.0  # against a surfel's shorter side
-_FAR = 16.0  # a scene this many of its own sizes from zero would waste four bits of a float32
-_BLOCK = 2048  # rows that stay in the cache while their columns are filled
 
 
 def read_ply(path: Path | str) -> Splats:
-    """Read a scene as float32 CPU tensors. Invalid splats are dropped, with a warning that counts them."""
-    vertices, comments = read_vertices(path)
-    tags = {key.strip().lower(): value.strip() for key, _, value in (line.partition(":") for line in comments)}
-    mode = tags.get(_MODE_KEY.lower(), "").lower()
-    names = list(vertices.dtype.names or ())
-    opacity, sh_names = _layout(path, names)
-    with np.errstate(over="ignore", invalid="ignore"):
-        table = structured_to_unstructured(vertices, np.float32)
-        means, shift = _positions(vertices)
-
-    def columns(wanted: list[str]) -> torch.Tensor:
-        return torch.from_numpy(table.take([names.index(name) for name in wanted], axis=1))
-
-    logits = columns([opacity])[:, 0]
-    if opacity == "opacity_linear":
-        logits = logits.clamp(0, 1).logit().where(logits.isfinite(), torch.nan)
-    # Infinite logits are how converters from 8-bit formats spell fully opaque and fully clear.
-    logits = logits.nan_to_num(torch.nan, _OPAQUE_LOGIT, -_OPAQUE_LOGIT)
-    sh = columns(sh_names).unflatten(1, (-1, 3))
-    origin = _origin(path, tags.get(_ORIGIN_KEY.lower(), "0 0 0")) + shift
-    surfels = mode == "2dgs" or _SCALES[2] not in names
-    log_scales = _flattened(columns(_SCALES[:2])) if surfels else columns(_SCALES)
-    antialiased = "mip" in (mode, tags.get(_FILTER_KEY.lower()))
-    splats = Splats(torch.from_numpy(means), columns(_WXYZ), log_scales, logits, sh, origin, antialiased, surfels)
-    return _valid(splats, path)
+    """Read a PLY scene, whatever its name, as `read_splats` does."""
+    with reading(path := Path(path), "PLY"):
+        splats = usable(read(path, losses := Losses()), losses)
+    losses.tell(path)
+    return splats.as_tensors()
 
 
 def write_ply(path: Path | str, splats: Splats) -> None:
-    """Write a scene atomically. Invalid splats are left out, with a warning that counts them."""
-    splats = splats.mapped(lambda tensor: tensor.detach().to("cpu", torch.float32))
-    splats = _valid(replace(splats, log_scales=_flattened(splats.log_scales)) if splats.surfels else splats, path)
+    """Write a standard PLY, whatever its name, as `write_splats` does."""
+    losses = Losses()
+    write(Path(path), usable(splats.as_arrays(), losses), losses)
+    losses.tell(Path(path))
+
+
+def has_splats(path: Path) -> bool:
+    _, names = read_layout(path).get("vertex", (0, []))
+    return bool({"packed_position", *_DC, *_SCALES, *_WXYZ}.intersection(names))
+
+
+def read(path: Path, losses: Losses) -> SplatArrays:
+    if not has_splats(path):
+        raise SplatworksError(
+            f"{path} is a plain point cloud or mesh: its vertices have no scales or rotations. "
+            "Use a trained scene, such as the scene.ply that `splatworks reconstruct` writes."
+        )
+    layout = read_layout(path)
+    check_count(path, layout["vertex"][0])
+    vertices, comments = read_table(path, "vertex")
+    if "packed_position" in layout["vertex"][1]:
+        sh = read_table(path, "sh")[0] if "sh" in layout else None
+        rest = _rest_names(path, layout["sh"][1], losses) if "sh" in layout else []
+        splats = compressed_ply.unpacked(read_table(path, "chunk")[0], vertices, sh, rest, losses)
+    else:
+        splats = _from_vertices(path, vertices, losses)
+    tags = {key.strip().lower(): value.strip() for key, _, value in (line.partition(":") for line in comments)}
+    mode = tags.get(_MODE_KEY.lower(), "").lower()
+    return replace(
+        splats,
+        origin=_origin(tags.get(_ORIGIN_KEY.lower(), "0 0 0")) + splats.origin,
+        antialiased="mip" in (mode, tags.get(_FILTER_KEY.lower())),
+        surfels=splats.surfels or mode == "2dgs",
+    )
+
+
+def write(path: Path, splats: SplatArrays, losses: Losses) -> None:
     rest = [f"f_rest_{i}" for i in range(3 * (splats.sh.shape[1] - 1))]
-    names = [*_MEANS, "nx", "ny", "nz", *_DC, *rest, "opacity", *_SCALES, *_WXYZ]
-    table = np.empty((len(splats), len(names)), np.float32)
-    arrays = [tensor.numpy() for tensor in splats.tensors]
-    for start in range(0, len(table), _BLOCK):
-        xyz, rotation, scale, opacity, colour = (array[start : start + _BLOCK] for array in arrays)
-        by_channel = [colour[:, 1:, channel] for channel in range(3)]
-        parts = [xyz, np.zeros_like(xyz), colour[:, 0], *by_channel, opacity[:, None], scale, rotation]
-        np.concatenate(parts, axis=1, out=table[start : start + _BLOCK])
+    row = np.dtype([(name, "<f4") for name in [*_MEANS, "nx", "ny", "nz", *_DC, *rest, "opacity", *_SCALES, *_WXYZ]])
+
+    def parts() -> Iterator[Part]:
+        yield ply_header(element_lines("vertex", len(splats), row), _comments(splats))
+        for rows in blocks(len(splats)):
+            xyz, wxyz, log_scales, opacity, sh = splats[rows].tensors
+            by_channel = [sh[:, 1:, channel] for channel in range(3)]
+            columns = [xyz, np.zeros_like(xyz), sh[:, 0], *by_channel, opacity[:, None], log_scales, wxyz]
+            yield np.concatenate(columns, axis=1, dtype="<f4")
+
+    write_parts(path, parts())
+
+
+def write_compressed(path: Path, splats: SplatArrays, losses: Losses) -> None:
+    write_tables(path, compressed_ply.packed(splats, losses), _comments(splats))
+
+
+def _comments(splats: SplatArrays) -> list[str]:
     comments = [f"{_MODE_KEY}: 2dgs"] if splats.surfels else []
     if splats.antialiased:
         comments.append(f"{_FILTER_KEY if splats.surfels else _MODE_KEY}: mip")
     if splats.origin.any():
         comments.append(f"{_ORIGIN_KEY}: " + " ".join(repr(float(value)) for value in splats.origin))
-    write_vertices(path, table.view([(name, np.float32) for name in names])[:, 0], comments)
+    return comments
 
 
-def _flattened(log_scales: torch.Tensor) -> torch.Tensor:
-    """Surfels' two scales, and a third with which viewers of 3D Gaussians draw nearly the same picture."""
-    return torch.cat([log_scales[:, :2], log_scales[:, :2].amin(1, keepdim=True) + _LOG_THICKNESS], 1)
-
-
-def _layout(path: Path | str, names: list[str]) -> tuple[str, list[str]]:
-    """The name of the opacity, and those of the harmonics in the order of `Splats.sh`. Refuses other kinds of PLY."""
-    if "packed_position" in names:
-        raise SplatworksError(f"{path} is a compressed splat PLY, which is not supported. Export it uncompressed.")
-    if not {*_DC, *_SCALES, *_WXYZ}.intersection(names):
-        raise SplatworksError(
-            f"{path} is a plain point cloud or mesh: its vertices have no scales or rotations. "
-            "Use a trained scene, such as the scene.ply that `splatworks reconstruct` writes."
-        )
-    opacity = "opacity_linear" if "opacity_linear" in names else "opacity"
-    rest_count = sum(name.startswith("f_rest_") for name in names)
-    per_channel = rest_count // 3
-    if rest_count % 3 or per_channel + 1 not in SH_COUNTS:
-        raise SplatworksError(
-            f"{path} has {rest_count} f_rest properties, not 0, 9, 24 or 45. "
-            "Export it with spherical harmonics of degree 3 or less."
-        )
-    sh_names = _DC + [f"f_rest_{channel * per_channel + k}" for k in range(per_channel) for channel in range(3)]
+def _from_vertices(path: Path, vertices: np.ndarray, losses: Losses) -> SplatArrays:
+    names = list(vertices.dtype.names or ())
+    opacity, surfels = "opacity_linear" if "opacity_linear" in names else "opacity", _SCALES[2] not in names
+    scales, sh_names = [*_SCALES[:2], _SCALES[1 if surfels else 2]], _DC + _rest_names(path, names, losses)
     if missing := [name for name in [*_MEANS, *sh_names, opacity, *_SCALES[:2], *_WXYZ] if name not in names]:
         raise SplatworksError(f"{path} lacks the properties {', '.join(missing)}. Export it as a standard 3DGS PLY.")
-    return opacity, sh_names
+    splats = SplatArrays.empty(len(vertices), len(sh_names) // 3)
+    columns = [[names.index(name) for name in wanted] for wanted in (_MEANS, _WXYZ, scales, [opacity], sh_names)]
+
+    def fill(rows: slice) -> None:
+        table = structured_to_unstructured(vertices[rows], np.float32)
+        for array, wanted in zip(splats[rows].tensors, columns, strict=True):
+            table.take(wanted, 1, array.reshape(len(table), -1), "clip")  # the default mode would buffer
+
+    in_threads(fill, blocks(len(splats)))
+    if opacity == "opacity_linear":
+        splats = replace(splats, opacity_logits=logits(splats.opacity_logits, losses))
+    if any(vertices.dtype[name] == np.float64 for name in _MEANS):
+        xyz = np.stack([vertices[name] for name in _MEANS], axis=1)
+        origin = far_centre(xyz)
+        splats = replace(splats, means=(xyz - origin).astype(np.float32), origin=origin)
+    return replace(splats, surfels=surfels)
 
 
-def _positions(vertices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Positions (N, 3) as float32, and the shift (3,) taken off them where the cast would have blurred the scene."""
-    xyz = np.stack([vertices[name] for name in _MEANS], axis=1)
-    shift = np.zeros(3)
-    if xyz.dtype == np.float64 and len(finite := xyz[np.isfinite(xyz).all(axis=1)]):
-        low, centre, high = np.percentile(finite, [5, 50, 95], axis=0)
-        if np.abs(centre).max() > _FAR * np.linalg.norm(high - low):
-            shift = centre.round()
-            xyz -= shift
-    return xyz.astype(np.float32, copy=False), shift
+def _rest_names(path: Path, names: list[str], losses: Losses) -> list[str]:
+    """Those of the higher harmonics, in the order of `Splats.sh`."""
+    count = sum(name.startswith("f_rest_") for name in names)
+    if count % 3 or count // 3 + 1 not in (*SH_COUNTS, 25):
+        raise SplatworksError(
+            f"{path} has {count} f_rest properties, not 0, 9, 24, 45 or 72. Export it as a standard 3DGS PLY."
+        )
+    held = losses.held_bases(count // 3 + 1) - 1
+    return [f"f_rest_{channel * (count // 3) + k}" for k in range(held) for channel in range(3)]
 
 
-def _origin(path: Path | str, text: str) -> np.ndarray:
+def _origin(text: str) -> np.ndarray:
     try:
         return np.asarray_chkfinite(text.split(), dtype=np.float64).reshape(3)
-    except ValueError as error:
-        raise SplatworksError(
-            f"{path} gives its origin as {text[:80]!r}, not as three numbers. Correct that header comment."
-        ) from error
-
-
-def _valid(splats: Splats, path: Path | str) -> Splats:
-    """The splats whose numbers are all finite and whose quaternion is not zero."""
-    keep = splats.wxyz.numpy().any(axis=1)
-    for tensor in splats.tensors:
-        if not (finite := np.isfinite(tensor.numpy())).all():
-            keep &= finite.reshape(len(splats), -1).all(axis=1)
-    if keep.all():
-        return splats
-    log.warning(
-        "%s: left out %d of %d splats, which have NaN or infinite values or no rotation",
-        path,
-        (~keep).sum(),
-        len(splats),
-    )
-    return splats.mapped(lambda tensor: tensor[torch.from_numpy(keep)])
+    except ValueError:
+        raise Damaged(f"its origin comment is {text[:80]!r}, not three numbers") from None

@@ -7,8 +7,7 @@ import numpy as np
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.lenses import through_lens, views_of
 from splatworks.capture.types import Capture, Photo
-from splatworks.errors import SplatworksError
-from splatworks.formats.splat_ply import read_ply
+from splatworks.formats.splat_files import read_splats
 from splatworks.geometry.splats import Splats
 from splatworks.kernels.backend import Backend
 from splatworks.rendering.scene import Scene, scene_of
@@ -22,15 +21,21 @@ def open_scene(scene: SceneSource, backend: Backend) -> Scene:
     """From a scene file, a run folder, or splats in memory."""
     if isinstance(scene, Splats):
         return scene_of(scene, backend)
-    path = RunFolder(Path(scene)).own_scene if Path(scene).is_dir() else Path(scene)
-    if path.suffix.lower() == ".glb":
-        raise SplatworksError(f"{path} is a glTF file, which cannot be drawn. For a scan, give its scene.ply.")
+    path = scene_file(scene)
     if path.suffix.lower() != ".sags":
-        return scene_of(read_ply(path), backend)
+        return scene_of(read_splats(path), backend)
     from splatworks.formats.sags import read_sags
     from splatworks.rendering.sags.scene import SagsScene
 
     return SagsScene(read_sags(path), backend)
+
+
+def scene_file(scene: str | Path) -> Path:
+    """The file itself; or of a folder, its run's own model or the meta.json of an unzipped SOG scene."""
+    if not (path := Path(scene)).is_dir():
+        return path
+    own = RunFolder(path).own_scene
+    return path / "meta.json" if not own.exists() and (path / "meta.json").exists() else own
 
 
 def stream_file(scene: SceneSource) -> Path | None:

@@ -11,7 +11,8 @@ from typing import Any, Protocol
 import constriction
 import numpy as np
 
-from splatworks.formats.sags.entropy import TOTAL, Damaged, Reader, Writer
+from splatworks.formats.reading import Damaged
+from splatworks.formats.sags.entropy import TOTAL, Reader, Writer
 
 _PLAIN = 8  # numbers below this are their own tokens; above, there are two tokens to an octave
 _TOKENS = 66

@@ -8,7 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from splatworks.errors import SplatworksError
-from splatworks.formats.sags.entropy import Damaged
+from splatworks.formats.reading import Damaged
 
 MAGIC, VERSION = b"\x89GSV\r\n\x1a\n", 1
 REMEDY = "Copy or download it again."

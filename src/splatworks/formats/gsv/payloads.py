@@ -6,7 +6,7 @@ from dataclasses import astuple
 import numpy as np
 
 from splatworks.formats.gsv.lists import ListReader, Lists, ListWriter
-from splatworks.formats.sags.entropy import Damaged
+from splatworks.formats.reading import Damaged
 from splatworks.geometry import moving
 from splatworks.geometry.light import MAX_FACTOR
 from splatworks.geometry.moving import COLUMNS, CONFIDENCE, FIELDS, MAX_VALUE, SURE, Change, FirstModel, State, Steps

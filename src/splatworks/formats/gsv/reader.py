@@ -14,7 +14,7 @@ from splatworks.errors import SplatworksError, file_errors
 from splatworks.formats.gsv import packets
 from splatworks.formats.gsv.packets import HEADER_BYTES, LEAD_BYTES, REMEDY, Entry, Kind, Packet
 from splatworks.formats.gsv.payloads import next_state, unpack_model
-from splatworks.formats.sags.entropy import Damaged
+from splatworks.formats.reading import Damaged
 from splatworks.geometry import light, moving
 from splatworks.geometry.moving import State
 from splatworks.geometry.splats import SH_DC, Splats

@@ -8,8 +8,9 @@ import numpy as np
 
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.files import atomic
+from splatworks.formats.reading import Damaged
 from splatworks.formats.sags import values
-from splatworks.formats.sags.entropy import Damaged, Reader, Writer
+from splatworks.formats.sags.entropy import Reader, Writer
 from splatworks.formats.sags.positions import code_positions
 from splatworks.geometry import octree
 from splatworks.geometry.compact import (

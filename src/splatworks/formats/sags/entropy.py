@@ -9,13 +9,11 @@ from typing import Any, Protocol
 import constriction
 import numpy as np
 
+from splatworks.formats.reading import Damaged
+
 TOTAL = 2**24  # what the frequencies of a table add up to
 INCREMENT = 16
 FIRST_BATCH = 64
-
-
-class Damaged(ValueError):
-    """The coded data contradicts itself."""
 
 
 class Stream(Protocol):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from splatworks.formats.sags.entropy import Adaptive, Damaged, Stream
+from splatworks.formats.reading import Damaged
+from splatworks.formats.sags.entropy import Adaptive, Stream
 from splatworks.geometry import octree
 from splatworks.geometry.compact import MIDDLE, ROOT_LEVEL
 

@@ -5,7 +5,8 @@ Anchors go in waves, and within a wave column by column. A *fine* value is a cod
 
 import numpy as np
 
-from splatworks.formats.sags.entropy import Adaptive, Damaged, Stream, code_bytes
+from splatworks.formats.reading import Damaged
+from splatworks.formats.sags.entropy import Adaptive, Stream, code_bytes
 from splatworks.geometry.compact import CODES, MAX_CODE, MIN_NEAREST, OCTAVES, ROOT_LEVEL, CompactScene, half_cells
 
 # A column's predictor: its middle, its usual miss, and factors for the terms, which are the level, the octave, a
