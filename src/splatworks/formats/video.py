@@ -23,7 +23,7 @@ _VP9 = {"b": "0", "deadline": "realtime", "row-mt": "1"}
 ENCODER_OPTIONS = {
     "libx264": {
         "draft": {"crf": "20", "preset": "superfast"},
-        "standard": {"crf": "16", "preset": "veryfast"},
+        "standard": {"crf": "15", "preset": "veryfast"},
         "best": {"crf": "12", "preset": "medium"},
     },
     "libx265": {
@@ -37,6 +37,7 @@ ENCODER_OPTIONS = {
         "best": {"crf": "10", "cpu-used": "5", **_VP9},
     },
 }
+_RENDER_CRF = {"libx264": "17", "libvpx-vp9": "22"}  # renders have no grain to keep
 
 
 def container_for(path: Path) -> str:
@@ -85,7 +86,8 @@ def write_video(path: Path | str, frames: Iterable[np.ndarray], *, fps: float | 
         raise SplatworksError(f"Cannot write {path}: there are no frames. Ask for at least one.")
     with create_video(path, container_for(path)) as container:
         rate = Fraction(fps).limit_denominator(1001)
-        stream = cast(av.VideoStream, container.add_stream(codec, rate, dict(ENCODER_OPTIONS[codec]["standard"])))
+        options = ENCODER_OPTIONS[codec]["standard"] | {"crf": _RENDER_CRF[codec]}
+        stream = cast(av.VideoStream, container.add_stream(codec, rate, options))
         context = stream.codec_context
         context.height, context.width = (side + side % 2 for side in first.shape[:2])
         context.pix_fmt, context.color_range = "yuv420p", ColorRange.MPEG

@@ -1,7 +1,7 @@
 """Opening a video file within the stated limits, and decoding its main track past any damage."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
@@ -11,6 +11,7 @@ from splatworks.errors import SplatworksError
 
 if TYPE_CHECKING:
     import av
+    from av.filter import Graph
 
 MOST_SIDE = 16_384
 MOST_PIXELS = 140_000_000
@@ -61,6 +62,16 @@ def packets_of(container: "av.container.InputContainer", stream: "av.stream.Stre
     for other in container.streams:
         other.discard = Discard.default if other.index == stream.index else Discard.all
     return (packet for packet in container.demux(stream) if packet.size)
+
+
+def filtered(graph: "Graph", frame: "av.VideoFrame | av.AudioFrame | None") -> Iterator[Any]:
+    """The frames that a filter graph has ready once it has taken this one. None asks for the rest."""
+    import av
+
+    with suppress(av.BlockingIOError, av.EOFError):
+        graph.push(frame)
+        while True:
+            yield graph.pull()
 
 
 class Track:

@@ -10,15 +10,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+from av.filter import Graph
 
 from splatworks import progress
-from splatworks.formats.video_track import Track, no_frames, open_video
+from splatworks.formats.video_track import Track, filtered, no_frames, open_video
 
 _UNKNOWN = np.iinfo(np.int64).min
 _PACKET = np.dtype([(name, np.int64) for name in ("pts", "dts", "duration", "position", "size", "key", "shown")])
@@ -36,6 +37,7 @@ class Index:
         frame_of: (P,) the frame of each packet, or -1. If taken from time stamps, neighbours may be swapped.
         entries: (K,) packets at which decoding can start; the first is 0.
         exact_from: (K,) the first frame that is sure to be right when decoding starts there.
+        interlaced: whether the fields of each frame have to be merged, as two moments cannot be warped as one.
     """
 
     path: Path
@@ -45,6 +47,7 @@ class Index:
     frame_of: np.ndarray
     entries: np.ndarray
     exact_from: np.ndarray
+    interlaced: bool
 
     def __len__(self) -> int:
         return len(self.ticks) - 1
@@ -55,9 +58,10 @@ class Index:
             return
         entry, back = int(np.searchsorted(self.exact_from, start, "right")) - 1, 1
         while True:
-            frames = self._placed(self._decode_from(entry), int(self.frame_of[self.entries[entry]]) if entry else 0)
+            decoded = _deinterlaced(self._decode_from(entry)) if self.interlaced else self._decode_from(entry)
+            frames = self._placed(decoded, int(self.frame_of[self.entries[entry]]) if entry else 0)
             first = next(frames, None)
-            if not entry or (first and first[0] <= start):
+            if not entry or (first and first[0] < start):
                 break
             entry, back = max(0, entry - back), 2 * back  # it was flagged as a key frame, but is none or is damaged
         if first is None:
@@ -92,7 +96,7 @@ class Index:
     def _decode_from(self, entry: int) -> Iterator[av.VideoFrame]:
         number = int(self.entries[entry])
         with open_video(self.path) as track:
-            if (packets := self._seek(track, entry) if entry else track.packets()) is not None:
+            if (packets := self._seek(track, number) if number else track.packets()) is not None:
                 yield from track.decode(self._numbered(packets, number))
                 return
         with open_video(self.path) as track:  # a file that cannot seek is skimmed instead
@@ -102,20 +106,25 @@ class Index:
     def _numbered(self, packets: Iterable[av.Packet[Any]], first: int) -> Iterator[av.Packet[Any]]:
         return _numbered(islice(packets, len(self.packets) - first), first)
 
-    def _seek(self, track: Track, entry: int) -> Iterator[av.Packet[Any]] | None:
-        """The packets from an entry on. Containers seek roughly, so the packet is told by its place in the file."""
-        goal = self.packets[self.entries[entry]]
-        if goal["position"] == _UNKNOWN or np.count_nonzero(self.packets["position"] == goal["position"]) > 1:
+    def _seek(self, track: Track, number: int) -> Iterator[av.Packet[Any]] | None:
+        """The packets from this one on. Containers seek roughly, so packets are told by their place in the file."""
+        positions = self.packets["position"]
+        landmark = next((n for n in range(number, 0, -1) if positions[n] != _UNKNOWN), 0)
+        goal = self.packets[landmark]
+        if np.count_nonzero(positions == goal["position"]) > 1:
             return None
         _prime(track, track.packets())
-        for aim in (goal, self.packets[self.entries[entry - 1]]):
+        for earlier in 0, _REORDER, 8 * _REORDER:
+            aim = self.packets[max(0, landmark - earlier)]
+            if (stamp := int(aim["dts" if aim["pts"] == _UNKNOWN else "pts"])) == _UNKNOWN:
+                continue
             try:
-                track.container.seek(int(aim["dts" if aim["pts"] == _UNKNOWN else "pts"]), stream=track.stream)
+                track.container.seek(stamp, stream=track.stream)
             except av.FFmpegError:
                 continue
             for packet in (packets := track.packets()):
                 if (packet.pos, packet.size) == (goal["position"], goal["size"]):
-                    return chain([packet], packets)
+                    return islice(chain([packet], packets), number - landmark, None)
                 if (packet.pos or 0) > goal["position"]:
                     break
         return None
@@ -148,7 +157,24 @@ def read_index(path: Path, stop: int | None) -> tuple[Index, av.VideoFrame]:
     entries = np.flatnonzero((packets["key"][1:] == 1) & (frame_of[1:] >= 0)) + 1
     exact_from = np.maximum.accumulate(frame_of)[entries] + 1
     ticks, finer = _ticks(packets[order], step)
-    return Index(path, time_base / finer, ticks, packets, frame_of, np.r_[0, entries], np.r_[0, exact_from]), first
+    entries, exact_from = np.r_[0, entries], np.r_[0, exact_from]
+    return Index(path, time_base / finer, ticks, packets, frame_of, entries, exact_from, first.interlaced_frame), first
+
+
+def _deinterlaced(frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+    """Each frame at the moment of its first field."""
+    for (width, height, layout), alike in groupby(frames, lambda frame: (frame.width, frame.height, frame.format.name)):
+        graph, numbers = Graph(), deque[int | None]()
+        graph.link_nodes(
+            graph.add_buffer(None, width, height, layout, time_base=Fraction(1)),
+            graph.add("bwdif", "mode=send_frame:deint=interlaced"),
+            graph.add("buffersink"),
+        ).configure()
+        for frame in chain(alike, [None]):
+            numbers.append(frame.pts if frame else None)
+            for merged in filtered(graph, frame):
+                merged.pts = numbers.popleft()
+                yield merged
 
 
 def _numbered(packets: Iterable[av.Packet[Any]], first: int) -> Iterator[av.Packet[Any]]:

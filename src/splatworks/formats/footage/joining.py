@@ -14,10 +14,11 @@ from splatworks.errors import SplatworksError
 from splatworks.formats.footage.parts import coding_for
 from splatworks.formats.footage.source import Footage
 from splatworks.formats.footage.tracks import Packets, Span, carry, copy_labels
-from splatworks.formats.video import container_for, create_video
+from splatworks.formats.video import container_for, create_video, encoder_for
 from splatworks.formats.video_track import Track, fraction, open_video
 
 _MATROSKA_TICK = Fraction(1, 1000)
+_LEAST_TIMESCALE = 600  # QuickTime's usual one; below it, a clock merely counts frames
 _STALE_TAGS = ("major_brand", "minor_version", "compatible_brands", "encoder", "duration", "timecode")
 
 
@@ -25,10 +26,11 @@ def join_parts(footage: Footage, parts: Sequence[Path], output: Path) -> list[st
     """Atomically write `output` from all the parts of the footage, in order. Returns notes for the user."""
     container, notes = container_for(output), []
     is_mp4 = container in ("mp4", "mov")
-    # A clock that counts the source's ticks exactly, and is fine enough to place the sound.
-    scale = footage.index.time_base.denominator
-    scale *= -(-10_000 // scale)
-    options = {"video_track_timescale": str(scale), "movie_timescale": str(scale)} if is_mp4 else {}
+    # The pictures keep the source's clock. Tracks are placed against each other on one that is fine enough for sound.
+    own = footage.index.time_base.denominator
+    fine = own * -(-10_000 // own)
+    scale = own if own >= _LEAST_TIMESCALE else fine
+    options = {"video_track_timescale": str(scale), "movie_timescale": str(fine)} if is_mp4 else {}
     with open_video(footage.path) as source, create_video(output, container, **options) as file:
         span = _span(footage, source)
         pictures = _add_pictures(file, footage, source, parts[0], output)
@@ -48,6 +50,10 @@ def join_parts(footage: Footage, parts: Sequence[Path], output: Path) -> list[st
             file.mux(packet)
     if left_out:
         notes.append(f"Tracks that belong to the original pictures are left out: {', '.join(left_out)}.")
+    if footage.has_dynamic_hdr:
+        notes.append("Dolby Vision or HDR10+ data of the source is left out; the HDR picture beneath it is kept.")
+    if footage.index.interlaced:
+        notes.append("The source is interlaced; the result is progressive, with the same number of frames.")
     if (coding := coding_for(footage, output)) != footage.coding:
         notes.append(f"The picture grew to {coding.width} x {coding.height}, as its codec needs even sizes.")
     return notes
@@ -67,6 +73,8 @@ def _span(footage: Footage, source: Track) -> Span:
 
 def _add_pictures(file: OutputContainer, footage: Footage, source: Track, part: Path, output: Path) -> av.VideoStream:
     with open_video(part) as template:
+        if template.stream.codec_context.codec.id != av.Codec(encoder_for(output, footage.bits), "w").id:
+            raise _mismatch(part)
         stream = file.add_stream_from_template(template.stream, opaque=True)
     context = stream.codec_context
     if context.name == "hevc" and file.format.name != "matroska":

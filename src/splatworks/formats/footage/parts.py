@@ -15,6 +15,7 @@ import av
 from splatworks.errors import SplatworksError
 from splatworks.formats.footage.planes import Coding, Planes
 from splatworks.formats.footage.source import Footage
+from splatworks.formats.footage.tracks import check_sound
 from splatworks.formats.video import ENCODER_OPTIONS, create_video, encoder_for
 
 _THREADS = 8  # the bytes depend on the number, so it does not follow the machine
@@ -24,6 +25,13 @@ _LEAST_HEVC_SIDE = 16
 
 def check_output(footage: Footage, output: Path) -> None:
     """Refuse a name whose kind of file cannot be written, or cannot hold this footage."""
+    if output.exists() and output.samefile(footage.path):
+        raise SplatworksError(f"Cannot write {output}: it is the source. Choose another name.")
+    _check_pictures(footage, output)
+    check_sound(footage.path, output)
+
+
+def _check_pictures(footage: Footage, output: Path) -> None:
     encoder = encoder_for(output, footage.bits)
     if footage.coding.layout not in {layout.name for layout in av.Codec(encoder, "w").video_formats or ()}:
         raise SplatworksError(
@@ -53,7 +61,7 @@ def write_part(
 
     `quality` is draft, standard or best, and must be the same for all parts.
     """
-    check_output(footage, output)
+    _check_pictures(footage, output)
     encoder, coding = encoder_for(output, footage.bits), coding_for(footage, output)
     rate = min(max(footage.rate, Fraction(1)), Fraction(1000))
     with create_video(part, "mp4", movflags="0") as file:

@@ -15,6 +15,7 @@ from splatworks.formats.footage.planes import Coding, Planes
 from splatworks.formats.video_track import open_video
 
 _LIGHT_LEVELS = ("MASTERING_DISPLAY_METADATA", "CONTENT_LIGHT_LEVEL")
+_DYNAMIC_HDR = ("DOVI_METADATA", "DYNAMIC_HDR_PLUS")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Footage:
         seconds: (N,) float64, strictly increasing: when the chosen frames show, on the file's clock.
         aspect: a stored pixel's width over its height.
         light_levels: HDR metadata as FFmpeg's structures, by the name of the side data.
+        has_dynamic_hdr: whether there is also HDR metadata for each frame, which cannot be written again.
     """
 
     path: Path
@@ -35,6 +37,7 @@ class Footage:
     aspect: Fraction
     display_matrix: video_pictures.DisplayMatrix | None
     light_levels: dict[str, bytes]
+    has_dynamic_hdr: bool
     index: Index
 
     def __len__(self) -> int:
@@ -90,14 +93,14 @@ class Footage:
     def small(self, planes: Planes, size: tuple[int, int]) -> np.ndarray:
         """(h, w, 3) uint8 full-range R'G'B' for `size` (w, h), area-averaged, with no tone mapping."""
         step, origin = np.array(self.chroma_step), np.array(self.chroma_origin)
-        ycc = [_shrunk(planes[0], size).astype(np.float32)]
+        ycc = [_shrunk(planes[0], size)]
         for plane in planes[1:]:
             stored = np.array(plane.shape[::-1])
             reduced = np.minimum(stored, size)
             spacing = step * stored / reduced  # of the reduced samples, in luma pixels
             scale = np.array([self.width, self.height]) / size / spacing
             shift = (scale - 1) / 2 + (step / 2 - origin) / spacing
-            ycc.append(_sampled(_shrunk(plane, tuple(reduced.tolist())).astype(np.float32), scale, shift, size))
+            ycc.append(_sampled(_shrunk(plane, tuple(reduced.tolist())), scale, shift, size))
         return _bytes(cv2.transform(cv2.merge(ycc), 255 * np.linalg.inv(self.coding.ycc_from_rgb)[:3]))
 
     def small_luma(self, planes: Planes, size: tuple[int, int]) -> np.ndarray:
@@ -139,14 +142,16 @@ def open_footage(path: Path, start: int = 0, stop: int | None = None) -> Footage
         aspect = track.pixel_aspect
     seconds = index.ticks[:-1][start:stop] * float(index.time_base.numerator) / index.time_base.denominator
     levels = {name: bytes(data) for name in _LIGHT_LEVELS if (data := frame.side_data.get(name)) is not None}
-    return Footage(path, start, seconds, Coding.of(frame), aspect, video_pictures.display_matrix(frame), levels, index)
+    is_dynamic = any(frame.side_data.get(name) is not None for name in _DYNAMIC_HDR)
+    matrix = video_pictures.display_matrix(frame)
+    return Footage(path, start, seconds, Coding.of(frame), aspect, matrix, levels, is_dynamic, index)
 
 
 def _shrunk(plane: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """Area average. Halving is many times faster than any other ratio, so it does most of the way."""
+    """Area average, float32. Halving is many times faster than any other ratio, so it does most of the way."""
     while all(side % 2 == 0 and side >= 4 * goal for side, goal in zip(plane.shape[::-1], size, strict=True)):
         plane = cv2.resize(plane, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    return cv2.resize(plane, size, interpolation=cv2.INTER_AREA)
+    return cv2.resize(plane.astype(np.float32), size, interpolation=cv2.INTER_AREA)
 
 
 def _sampled(plane: np.ndarray, scale: np.ndarray, shift: np.ndarray, size: tuple[int, int]) -> np.ndarray:

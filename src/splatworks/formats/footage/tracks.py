@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,12 +14,15 @@ from av.container import OutputContainer
 from av.filter import Graph
 from av.stream import Stream
 
-from splatworks.formats.video_track import fraction, open_container, packets_of
+from splatworks.errors import SplatworksError
+from splatworks.formats.video import container_for
+from splatworks.formats.video_track import filtered, fraction, open_container, packets_of
 
 Packets = Iterator[av.Packet[Any]]
 
 _WARM_UP = Fraction(2, 25)  # seconds of sound, besides two packets, that a decoder needs before a cut
 _LAYOUTS = {1: "mono", 2: "stereo", 3: "3.0", 4: "quad", 5: "5.0", 6: "5.1", 7: "6.1", 8: "7.1"}
+_ALAC_LAYOUTS = ("mono", "stereo", "5.1")
 _LABELS = ("language", "title", "name", "handler_name", "creation_time")
 _BITS_PER_CHANNEL = 96_000  # a second, when sound has to be encoded again
 
@@ -38,8 +41,22 @@ def copy_labels(source: Stream, target: Stream) -> None:
     target.disposition = source.disposition
 
 
+def check_sound(path: Path, output: Path) -> None:
+    """Refuse an output that can hold some sound track neither as it is nor converted."""
+    with open_container(path) as source:
+        for stream in source.streams.audio:
+            try:
+                with av.open(io.BytesIO(), "w", container_for(output)) as trial:
+                    trial.mux(list(islice(carry(path, stream, trial, Span(Fraction(0), None))[0], 1)))
+            except (av.FFmpegError, ValueError) as error:
+                raise SplatworksError(
+                    f"Cannot write {output}: it cannot hold sound track {stream.index} of {path}. "
+                    "End the name in .mov or .mkv."
+                ) from error
+
+
 def carry(path: Path, source: Stream, file: OutputContainer, span: Span) -> tuple[Packets, str | None]:
-    """Add a sound or subtitle track of `path` to `file`. Returns its packets, and a note unless it is a true copy."""
+    """Add a sound or subtitle track of `path` to `file`. Returns its packets, and what the user should know."""
     name = f"{'Sound' if source.type == 'audio' else 'Subtitle'} track {source.index}"
     if source.codec_context is None:
         return iter(()), f"{name} is left out: its codec is unknown."
@@ -54,7 +71,9 @@ def carry(path: Path, source: Stream, file: OutputContainer, span: Span) -> tupl
             if isinstance(target, av.AudioStream) and container in ("matroska", "webm"):
                 # Matroska has no negative times; what is decoded but not heard is declared as the codec's delay.
                 target.codec_context.initial_padding = max(0, round(-_seconds(first) * target.codec_context.rate))
-            return _addressed(packets, target), None
+            is_novel = container == "mp4" and codec.startswith("pcm") and codec != "pcm_s16be"
+            warning = f"{name} is copied as PCM, which older software misreads in MP4. A .mov file suits it better."
+            return _addressed(packets, target), warning if is_novel else None
     if not isinstance(source, av.AudioStream):
         return iter(()), f"{name} is left out: this kind of file cannot hold {codec}. A file like the source can."
     target = _add_encoder(file, source)
@@ -70,31 +89,36 @@ def _cut(path: Path, index: int, span: Span) -> Packets:
     """A track's packets on the new clock. Compressed sound starts early, at times that players decode but skip."""
     with open_container(path) as container, suppress(av.FFmpegError):  # a file that breaks off gives what it has
         stream = container.streams[index]
-        base, sample_bytes = fraction(stream.time_base), _pcm_bytes(stream)
+        own, sample_bytes = fraction(stream.time_base), _pcm_bytes(stream)
+        # Sound is counted in samples, as the file's own clock may be as coarse as a packet.
+        rate = stream.codec_context.rate if isinstance(stream, av.AudioStream) else 0
+        base = Fraction(1, rate) if rate else own
         zero = round(span.zero / base)
         end = None if span.end is None else round(span.end / base) - zero
         latest, following = None, 0
         for packet in packets_of(container, stream):
-            stamp = next(value for value in (packet.pts, packet.dts, following) if value is not None)
-            start, length = stamp - zero, packet.duration or 0
+            stated = packet.dts if packet.pts is None else packet.pts
+            stamp = following if stated is None else round(stated * own / base)
+            length = packet.size // sample_bytes if sample_bytes else round((packet.duration or 0) * own / base)
+            start = stamp - zero
             following = stamp + length
             if end is not None and start >= end:
                 return
+            if (packet.is_discard and start >= 0) or (packet.is_corrupt and not sample_bytes):  # edited out, or broken
+                continue
             is_compressed = stream.type == "audio" and not sample_bytes
             if start < 0 and start + length + (2 * length + _WARM_UP / base if is_compressed else 0) <= 0:
                 continue
             head = 0 if is_compressed else max(0, -start)
             tail = 0 if end is None else max(0, start + length - end)
             if sample_bytes and (head or tail or packet.size % sample_bytes):
-                rate = cast(av.AudioStream, stream).codec_context.rate
-                first, last = round(head * base * rate), packet.size // sample_bytes - round(tail * base * rate)
-                if first >= last:
+                if head + tail >= length:
                     continue
-                packet = av.Packet(bytes(packet)[first * sample_bytes : last * sample_bytes])
-                packet.time_base, packet.is_keyframe = base, True
+                packet = av.Packet(bytes(packet)[head * sample_bytes : (length - tail) * sample_bytes])
+                packet.is_keyframe = True
             latest = start + head if latest is None else max(start + head, latest + 1)  # as muxers demand
             packet.pts = packet.dts = latest
-            packet.duration = length - head - tail
+            packet.time_base, packet.duration = base, length - head - tail
             yield packet
 
 
@@ -146,11 +170,14 @@ def _add_encoder(file: OutputContainer, source: av.AudioStream) -> av.AudioStrea
     """Opus for WebM. Elsewhere lossless sound stays lossless, and the rest becomes AAC."""
     sound = source.codec_context
     is_lossless = sound.codec.lossless and not sound.codec.lossy
-    encoder = "libopus" if file.format.name == "webm" else "pcm_s24le" if is_lossless else "aac"
+    lossless = "alac" if file.format.name == "mp4" and _usual_layout(source) in _ALAC_LAYOUTS else "pcm_s24le"
+    encoder = "libopus" if file.format.name == "webm" else lossless if is_lossless else "aac"
     rates = av.Codec(encoder, "w").audio_rates
     target = cast(av.AudioStream, file.add_stream(encoder, sound.rate if not rates or sound.rate in rates else 48_000))
     target.codec_context.layout = _usual_layout(source)
     target.codec_context.bit_rate = _BITS_PER_CHANNEL * sound.channels
+    if encoder == "alac":
+        target.codec_context.format = "s32p"  # 24 bits
     copy_labels(source, target)
     return target
 
@@ -172,17 +199,16 @@ def _transcoded(packets: Packets, source: av.AudioStream, target: av.AudioStream
                 graph.add("aformat", f"sample_fmts={encoder.format.name}"),
                 graph.add("abuffersink"),
             ).configure()
-        with suppress(av.EOFError):
-            graph.push(frame)
-        with suppress(av.BlockingIOError, av.EOFError):
-            while True:
-                yield from target.encode(cast(av.AudioFrame, graph.pull()))
+        for ready in filtered(graph, frame):
+            yield from target.encode(ready)
     yield from target.encode()
 
 
 def _decoded(packets: Packets, source: av.AudioStream) -> Iterator[av.AudioFrame]:
+    rate = source.codec_context.rate
+    source.codec_context.pkt_timebase = Fraction(1, rate)
     for packet in chain(packets, [None]):
         with suppress(av.InvalidDataError):
             for frame in source.codec_context.decode(packet):
-                frame.time_base = source.time_base
+                frame.time_base = Fraction(1, rate)
                 yield frame
