@@ -6,8 +6,8 @@ from torch import Tensor
 
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.splats import Splats
+from splatworks.jobs.stabilize.course import Course
 from splatworks.jobs.stabilize.fields import Size
-from splatworks.jobs.stabilize.optics import Optics
 from splatworks.jobs.stabilize.smoothing import LowPass, nudged
 from splatworks.rendering.drawing import NEAR_SHARE
 from splatworks.rendering.rasterize import rasterize
@@ -36,22 +36,15 @@ def score_and_gradient(splats: Splats, camera: Camera, depth: float) -> tuple[fl
     return float(score.detach()), Poses(np.zeros((1, 3)), depth).gradient(camera.cam_from_world, d_pose)
 
 
-def covered_path(
-    splats: Splats,
-    optics: Optics,
-    size: Size,
-    poses: tuple[np.ndarray, np.ndarray],
-    times: np.ndarray,
-    depths: np.ndarray,
-    period: float,
-) -> np.ndarray:
-    """Nudges (N, 6) for the second of `poses`, the filmed and the steady ones, that balance coverage against the rest.
+def covered_path(splats: Splats, course: Course, frames: range, size: Size, period: float) -> np.ndarray:
+    """Nudges (N, 6) for these frames of the steady path, which balance coverage against its smoothness and intent.
 
     A frame pulls only while it is covered worse than it was filmed, so that what is thin in all frames does not.
     """
-    (filmed, steady), count = poses, len(times)
+    optics, filmed, steady, count = course.optics, course.filmed[frames], course.steady[frames], len(frames)
+    times, depths = course.times[frames], course.shot.depths[frames]
     nudges, pull, low_pass = np.zeros((count, 6)), np.zeros((count, 6)), LowPass(times, period)
-    stride = max(1, round(1 / (_SAMPLES_PER_SECOND * np.median(np.diff(times)))))
+    stride = course.frames_in(1 / _SAMPLES_PER_SECOND)
     with torch.no_grad():
         cameras = (optics.camera(pose, size) for pose in filmed[::stride])
         alphas = (

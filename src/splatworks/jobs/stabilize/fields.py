@@ -88,11 +88,11 @@ def spread(field: np.ndarray, weight: np.ndarray, levels: int = 0) -> np.ndarray
     return resized(result, size_of(weight))
 
 
-def flow_between(first: np.ndarray, second: np.ndarray, *, fine: bool) -> np.ndarray:
+def flow_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(H, W, 2), how far right and down each pixel of one uint8 picture (H, W) lies in the other."""
     height, width = first.shape
     margins = 0, max(0, _FLOW_SIDE - height), 0, max(0, _FLOW_SIDE - width)
     first, second = (cv2.copyMakeBorder(picture, *margins, cv2.BORDER_REPLICATE) for picture in (first, second))
     estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    estimator.setFinestScale(0 if fine else 1)
+    estimator.setFinestScale(0)
     return np.ascontiguousarray(estimator.calc(first, second, np.zeros(0, np.float32))[:height, :width])

@@ -13,7 +13,6 @@ from splatworks.jobs.stabilize.course import Course
 from splatworks.jobs.stabilize.smoothing import nudged, nudges_between
 
 WHOLE, TURNED, UNTOUCHED = 0, 1, 2  # how much of the correction a frame gets
-GUARD_SIDE = 320  # pixels
 _BLOCK = 16  # frames
 _CORNERS, _LEAST = 150, 12
 _KEPT = 0.8  # of the corners; the shakiest may move on their own

@@ -173,9 +173,7 @@ def _fitted_layer(sight: Sight, other: int, filmed: Filmed, canvas: _Canvas, des
     colours, overlap = fields.sample(filmed.colours, xy, extent), _shown(xy, extent) * (1 - canvas.wanted) * trusted
     if design.align:
         size = fields.size_of(xy)
-        shift = fields.spread(
-            fields.flow_between(_detail(have, overlap), _detail(colours, overlap), fine=True), overlap
-        )
+        shift = fields.spread(fields.flow_between(_detail(have, overlap), _detail(colours, overlap)), overlap)
         moves = fields.sample(xy - fields.centres(size, extent), fields.centres(size, size) + shift, size)
         xy = fields.centres(size, extent) + fields.affine(shift, (extent[0] / size[0], extent[1] / size[1])) + moves
         colours = fields.sample(filmed.colours, xy, extent)

@@ -26,15 +26,15 @@ class Backdrop(SplatScene):
         super().__init__(splats, backend)
         self._centres, self.trained = backend.upload(splats.means.float()), trained
 
-    def nearness(self, course: Course, world_from_cam: np.ndarray, size: Size) -> tuple[np.ndarray, np.ndarray]:
-        """The blended nearness and the alpha, through the pinhole. Blended depth would let the sky pull at outlines."""
+    def nearness(self, course: Course, world_from_cam: np.ndarray, size: Size) -> np.ndarray:
+        """Through the pinhole, with no holes. It is blended as nearness, or the sky would pull at outlines."""
         camera = course.optics.camera(world_from_cam, size)
         projection = self.projected(camera, max(1.0, self.trained[0] / size[0]))
         axis = self.backend.upload(camera.recentred(self.origin).cam_from_world[2].astype(np.float32))
         features = torch.addmv(axis[3], self._centres, axis[:3]).reciprocal_()[:, None].expand(-1, 3).contiguous()
         planes = self.backend.blend(projection, features, MIN_TRANSMITTANCE, self._buffers).image[2:].cpu().numpy()
         total, transmittance = planes[:, : size[1], : size[0]]
-        return total / np.maximum(1 - transmittance, 1e-3), 1 - transmittance
+        return fields.spread(total / np.maximum(1 - transmittance, 1e-3), fields.ramp(1 - transmittance, 0.3, 0.8))
 
     def colours(self, course: Course, world_from_cam: np.ndarray, size: Size) -> np.ndarray:
         """(H, W, 4) through the pinhole: red, green and blue times alpha, and alpha."""
@@ -79,8 +79,7 @@ class Scenery:
         nearness = np.zeros(self._size[::-1], np.float32)
         for window, share in self._shares(frame):
             if backdrop := self._load(window).backdrop:
-                drawn, alpha = backdrop.nearness(self._course, world_from_cam, self._size)
-                nearness += share * fields.spread(drawn, fields.ramp(alpha, 0.3, 0.8))
+                nearness += share * backdrop.nearness(self._course, world_from_cam, self._size)
             else:
                 nearness += share / float(self._course.shot.depths[frame])
         return nearness

@@ -2,28 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from splatworks import progress
-from splatworks.capture.camera_path import BRIDGED
 from splatworks.formats.footage import Footage, Planes, write_part
 from splatworks.formats.splat_ply import read_ply, write_ply
 from splatworks.geometry.splats import Splats
-from splatworks.jobs.stabilize import building, fields, guard
+from splatworks.jobs.stabilize import fields, guard, movers, training
 from splatworks.jobs.stabilize.course import Course, Window
 from splatworks.jobs.stabilize.coverage import covered_path
 from splatworks.jobs.stabilize.filming import steady_frames
 from splatworks.jobs.stabilize.folder import SteadyFolder
+from splatworks.jobs.stabilize.keys import Reel
 from splatworks.jobs.stabilize.layers import Sight
 from splatworks.jobs.stabilize.masks import Masks
 from splatworks.jobs.stabilize.presets import Setup
 from splatworks.jobs.stabilize.scenery import Backdrop, Scenery, Stretch
 from splatworks.jobs.stabilize.smoothing import nudged
-from splatworks.jobs.stabilize.study import Key, key_of
 from splatworks.runs.folder import Stopwatch
 from splatworks.training import checkpoint
 
@@ -47,39 +45,34 @@ class Units:
         """By frame of the window's span: `movers`, the `nudges` for coverage, and the guard's `levels` and `shakes`."""
         if (path := self._file("window", course, window)).exists():
             return checkpoint.load(path)
-        setup, span, clock = self.setup, np.s_[window.span.start : window.span.stop], self.clock
-        glance = course.optics.pinhole_size(fields.shrunk(setup.grid, _GLANCE_SIDE))
-        with clock.stage("flow"):
-            keys, greys = self._read(course, window)
-            studies = building.studied(course.optics, keys, self.pool)
-            if not setup.design.movers:
-                studies = [replace(each, moves=np.zeros_like(each.moves)) for each in studies]
-            found = {"movers": building.movers_of(course, window, keys, studies), "nudges": np.zeros((len(greys), 6))}
+        setup, clock, frames, shot = self.setup, self.clock, window.span, course.shot
+        glance, saved = fields.shrunk(setup.grid, _GLANCE_SIDE), self._file("training", course, window)
+        with clock.stage("reading"):
+            chosen = shot.first + frames.start, shot.first + frames.stop
+            each = zip(frames, self.footage.frames(*chosen), self.masks.frames(*chosen, setup.size), strict=True)
+            reel = Reel(self.footage, course, each, setup.size)
         with clock.stage("training"):
-            chosen, saved = building.trainable(course, keys, setup.picture), self._file("training", course, window)
-            splats = None
-            if chosen:
-                inputs = [keys[i] for i in chosen], [studies[i] for i in chosen]
-                splats = building.trained(course.optics, *inputs, setup, saved, self._title("Training", course, window))
+            splats = training.trained(reel, setup, self.pool, saved, self._title("Training", course, window))
             if splats is not None:
                 write_ply(self._file("scene", course, window, ".ply"), splats)
+        with clock.stage("movers"):
+            backdrop = self._backdrop(splats)
+            moves = movers.find_movers(reel, reel.keys, backdrop, self.pool) & setup.design.movers
+            stretch = Stretch(backdrop, movers.for_every_frame(reel, moves))
         with clock.stage("coverage"):
-            if splats is not None and setup.rendering_loss and len(greys) >= 3:
-                poses, depths = (course.filmed[span], course.steady[span]), course.shot.depths[span]
-                found["nudges"] = covered_path(
-                    splats, course.optics, glance, poses, course.times[span], depths, setup.period
-                )
-                course = course.with_poses(window.span, nudged(poses[1], found["nudges"], depths))
+            nudges = np.zeros((len(frames), 6))
+            if splats is not None and setup.rendering_loss and len(frames) >= 3:
+                nudges = covered_path(splats, course, frames, course.optics.pinhole_size(glance), setup.period)
+            course = course.with_poses(frames, nudged(course.steady[frames], nudges, shot.depths[frames]))
         with clock.stage("checking"):
-            stretch, grid = self._stretch(splats, found["movers"]), fields.shrunk(setup.grid, _GLANCE_SIDE)
-            scenery = Scenery(course, [window], lambda _: stretch, grid)
+            scenery = Scenery(course, [window], lambda _: stretch, glance)
 
             def filmed_xy(course: Course, frame: int) -> np.ndarray:
                 nearness = scenery.nearness(frame, course.steady[frame])
-                return Sight.of(course, frame, grid, nearness, scenery.movers(frame)).filmed_xy(frame)
+                return Sight.of(course, frame, glance, nearness, scenery.movers(frame)).filmed_xy(frame)
 
-            found["levels"], found["shakes"] = guard.judged(course, window.span, greys, filmed_xy)
-        checkpoint.save(path, found)
+            levels, shakes = guard.judged(course, frames, list(reel.greys.values()), filmed_xy)
+        checkpoint.save(path, found := {"movers": stretch.movers, "nudges": nudges, "levels": levels, "shakes": shakes})
         saved.unlink(missing_ok=True)
         return found
 
@@ -89,8 +82,8 @@ class Units:
             return part
 
         def load(window: Window) -> Stretch:
-            scene, movers = self._file("scene", course, window, ".ply"), self.build(course, window)["movers"]
-            return self._stretch(read_ply(scene) if scene.exists() else None, movers)
+            scene, found = self._file("scene", course, window, ".ply"), self.build(course, window)
+            return Stretch(self._backdrop(read_ply(scene) if scene.exists() else None), found["movers"])
 
         with (
             self.clock.stage("drawing"),
@@ -102,29 +95,8 @@ class Units:
             write_part(self.footage, self.output, part, first, _counted(frames, update), quality=self.setup.quality)
         return part
 
-    def _read(self, course: Course, window: Window) -> tuple[list[Key], list[np.ndarray]]:
-        """The sharpest frame of each short while, and every frame in grey for the guard."""
-        footage, shot, size, every = self.footage, course.shot, self.setup.size, course.frames_in(building.KEY_SECONDS)
-        every = min(every, max(1, len(course.times) // 8))
-        start, stop = shot.first + window.span.start, shot.first + window.span.stop
-        frames = zip(window.span, footage.frames(start, stop), self.masks.frames(start, stop, size), strict=True)
-        keys, greys, best = [], [], None
-        for frame, planes, usable in frames:
-            greys.append(footage.small_luma(planes, fields.shrunk(size, guard.GUARD_SIDE)))
-            sharpness = cv2.norm(cv2.Laplacian(greys[-1], cv2.CV_16S))
-            merit = sharpness * (1 - 0.5 * ((frame % every + 0.5) / every - 0.5) ** 2)  # among equals, the middle one
-            if shot.model[frame] != BRIDGED and (best is None or merit > best[0]):
-                best = merit, frame, planes, usable
-            if best and ((frame + 1) % every == 0 or frame == window.span[-1]):
-                (_, chosen, planes, usable), best = best, None
-                rgb, filmed = course.optics.rectified(footage.small(planes, size), course.offsets(chosen))
-                if not usable.all():
-                    filmed &= course.optics.rectified(usable * np.uint8(255), course.offsets(chosen))[0] > 127
-                keys.append(key_of(chosen, course.filmed[chosen], float(shot.depths[chosen]), rgb, filmed))
-        return keys, greys
-
-    def _stretch(self, splats: Splats | None, movers: np.ndarray) -> Stretch:
-        return Stretch(None if splats is None else Backdrop(splats, self.setup.backend, self.setup.size), movers)
+    def _backdrop(self, splats: Splats | None) -> Backdrop | None:
+        return None if splats is None else Backdrop(splats, self.setup.backend, self.setup.size)
 
     def _file(self, kind: str, course: Course, window: Window, suffix: str = ".npz") -> Path:
         return self.run.work_file(kind, course.shot.first + window.core.start, suffix)
