@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from untidy import litter, on_disk, save
 
 from splatworks.capture.colmap import write_colmap
 from splatworks.capture.datasets import open_dataset, split
@@ -79,6 +80,61 @@ def test_the_largest_model_is_used_and_the_rest_explained(tmp_path):
     assert (capture.left_out["a.jpg"], capture.left_out["e.jpg"]) == ("is missing", "has no pose")
     cameras = open_dataset(tmp_path, need_images=False).photos
     assert [(photo.lens, photo.path) for photo in cameras] == [(LENS, None)] * 4
+
+
+@pytest.mark.parametrize("stated", ["{}/elsewhere/", "/no/such/place/", "D:\\scans\\", "../../", "Sub/../"])
+def test_a_models_names_may_be_paths_on_any_machine(tmp_path, stated):
+    model(tmp_path / "set" / "sparse", *(stated.format(tmp_path) + name for name in ("a.jpg", "b/c.jpg")))
+    folder = tmp_path / ("elsewhere" if "{}" in stated else "set/images")
+    pictures(folder, "a.jpg", "b/c.jpg")
+    photos = open_dataset(tmp_path / "set").photos
+    assert [(photo.name, photo.path) for photo in photos] == [(name, folder / name) for name in ("a.jpg", "b/c.jpg")]
+
+
+def test_json_that_has_been_through_other_systems(tmp_path):
+    folder = tmp_path / "unpacked"
+    pictures(folder, *map(on_disk, ["Bilder/Café/Ü.JPG", "Bilder/Café/Ü.png", "Masks/Ü.PNG"]))
+    frame = {"file_path": "E:\\work\\bilder\\café\\Ü.jpg", "mask_path": "E:\\work\\masks\\Ü.png"}
+    transforms(folder / "Transforms.JSON", frame, fl_x=50)
+    (tmp_path / "README.txt").touch()
+    (tmp_path / "run" / "work").mkdir(parents=True)
+    litter(tmp_path)
+    [photo] = open_dataset(tmp_path).photos
+    assert [photo.path, photo.mask_path] == [folder / on_disk(name) for name in ("Bilder/Café/Ü.JPG", "Masks/Ü.PNG")]
+
+
+def test_a_raw_photo_does_not_pass_for_its_thumbnail(tmp_path):
+    pictures(tmp_path, "images/a.DNG", format="TIFF")
+    model(tmp_path / "sparse", "a.DNG")
+    for source in tmp_path, transforms(tmp_path / "t.json", "images/a.DNG", w=64, h=48, fl_x=50):
+        with pytest.raises(SplatworksError, match=r"a\.DNG is not in a supported picture format"):
+            open_dataset(source)
+
+
+def test_a_folder_of_strays_is_empty(tmp_path):
+    model(tmp_path / "sparse", "a.jpg")
+    pictures(tmp_path, "images_2/a.jpg", "images/Thumbs.db", format="JPEG")
+    assert open_dataset(tmp_path).photos[0].path == tmp_path / "images_2" / "a.jpg"
+
+
+@pytest.mark.parametrize("found", [False, True], ids=["supplied poses", "found poses"])
+def test_a_model_remembers_whether_its_pictures_were_turned(tmp_path, found):
+    """No size tells of a half turn."""
+    write_colmap(tmp_path / "cameras", [Photo("a.png", LENS, np.eye(4), upright=not found)])
+    write_colmap(tmp_path / "cameras", [Photo("a.png", LENS, np.eye(4), upright=found)])
+    save(np.arange(64, dtype=np.uint8)[None].repeat(48, 0), tmp_path / "images" / "a.png")
+    assert load_photo(open_dataset(tmp_path).photos[0]).rgb[0, 0, 0] == (63 if found else 0)
+
+
+def test_far_flung_cameras_go_unless_their_lens_is_long(tmp_path):
+    frames = []
+    for i, (distance, focal) in enumerate([*[(1, 50)] * 20, (10, 50), (100, 1000), (100, 50)]):
+        matrix = np.eye(4)
+        matrix[:3, 3] = distance * np.cos(i), distance * np.sin(i), 0
+        frames.append({"file_path": f"{i:02}.png", "fl_x": focal, "transform_matrix": matrix.tolist()})
+        pictures(tmp_path, f"{i:02}.png")
+    capture = open_dataset(transforms(tmp_path / "t.json", *frames))
+    assert capture.left_out == {"22.png": "is placed implausibly far away"}
 
 
 def test_pictures_must_have_their_cameras_shape(tmp_path):
@@ -250,6 +306,12 @@ def test_split(holdout, held):
 def test_bad_holdouts_are_named(holdout, message):
     with pytest.raises(SplatworksError, match=message):
         split(SPLIT_CAPTURE, holdout)
+
+
+def test_a_damaged_photo_does_not_change_which_others_are_held_out():
+    photos = [Photo(f"{i}.png", LENS, np.eye(4)) for i in (2, 3, 4, 5)]
+    left_out = {"0.png": "is damaged", "1.png": "no overlap", "1a.png": "is missing", "3a.png": "has no pose"}
+    assert names(split(Capture("colmap", photos, left_out=left_out), 3)[1]) == ["3.png"]
 
 
 def test_a_pinhole_data_set_loads_without_heavy_imports(tmp_path):

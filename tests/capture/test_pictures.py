@@ -1,8 +1,5 @@
 """Finding, decoding and shrinking pictures, against pixels known in advance."""
 
-import struct
-import zlib
-
 import cv2
 import numpy as np
 import pillow_heif
@@ -10,9 +7,13 @@ import pytest
 from PIL import Image, ImageOps
 
 from splatworks.capture.lenses import views_of
-from splatworks.capture.pictures import decode, find_mask, list_photos, load_photo, load_picture, picture_size, shrink
+from splatworks.capture.masks import find_masks
+from splatworks.capture.picture_files import unread_pictures
+from splatworks.capture.pictures import decode, list_photos, load_photo, load_picture, picture_size, shrink
+from splatworks.capture.poses import find_poses
 from splatworks.capture.types import Lens, Photo, Picture
 from splatworks.errors import SplatworksError
+from splatworks.runs.photos import tell_if_narrowed
 
 QUARTERS = np.array([[[250, 0, 0], [0, 250, 0]], [[0, 0, 250], [128, 128, 128]]], np.uint8).repeat(32, 0).repeat(48, 1)
 
@@ -37,6 +38,19 @@ def test_listing_skips_what_is_not_a_photo(tmp_path):
     assert list_photos(tmp_path) == [tmp_path / name for name in photos]
 
 
+def test_listing_skips_runs_and_names_what_it_cannot_read(tmp_path):
+    touch(tmp_path, "a.JPG", "a.CR3", "a.MOV", "b.DNG", "trip/c.exr", "trip/work/d.jpg", "Thumbs.db", "._e.dng")
+    touch(tmp_path, "run/images/0.jpg", "run/work/start.npz", "$RECYCLE.BIN/f.jpg", "__MACOSX/g.jpg")
+    assert list_photos(tmp_path) == [tmp_path / "a.JPG", tmp_path / "trip/work/d.jpg"]
+    assert list(unread_pictures(tmp_path)) == ["b.DNG", "trip/c.exr"]
+    with pytest.raises(SplatworksError, match=r"2 photos \(b.DNG is not in a supported"):
+        find_poses(tmp_path, tmp_path / "run", seed=0)
+
+
+def find_mask(folder, name):
+    return find_masks(folder, [name])[0]
+
+
 def test_masks_are_found_by_name_or_stem(tmp_path):
     touch(tmp_path, "masks/a.jpg.png", "masks/a.png", "masks/sub/b.png", "masks_2/a.png", "other/c.jpg")
     assert find_mask(tmp_path / "images", "a.jpg") == tmp_path / "masks/a.jpg.png"
@@ -45,6 +59,12 @@ def test_masks_are_found_by_name_or_stem(tmp_path):
     assert find_mask(tmp_path, "sub/b.jpg") == find_mask(tmp_path, "images/sub/b.jpg") == tmp_path / "masks/sub/b.png"
     assert find_mask(tmp_path / "images", "c.jpg") is None
     assert find_mask(tmp_path / "other", "a.jpg") is None
+
+
+def test_masks_are_found_in_any_spelling_and_missed_ones_are_named(tmp_path, caplog):
+    touch(tmp_path, "Masks/cafe\u0301.JPG.PNG", "Masks/b.TIF")
+    assert [path.name for path in find_masks(tmp_path, ["café.jpg", "B.heic"])] == ["cafe\u0301.JPG.PNG", "b.TIF"]
+    assert not caplog.text and find_masks(tmp_path, ["c.jpg"]) == [None] and "such as c.png" in caplog.text
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif", "heic"])
@@ -73,6 +93,7 @@ def test_orientation_applies_only_when_upright(tmp_path, suffix, code):
         ("deep.png", "I;16", 100 * 257, [100] * 3, None),
         ("dark.tif", "I;16", 255, [1] * 3, None),
         ("float.tif", "F", 0.2, [51] * 3, None),
+        ("old.bmp", "RGB", (10, 20, 30), [10, 20, 30], None),
         ("palette.png", "P", (10, 20, 30), [10, 20, 30], None),
         ("print.jpg", "CMYK", (255, 0, 0, 0), [0, 255, 255], None),
         ("opaque.png", "RGBA", (10, 20, 30, 255), [10, 20, 30], None),
@@ -88,9 +109,19 @@ def test_pixel_formats(tmp_path, name, mode, colour, rgb, alpha):
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
-def test_sixteen_bit_colour(tmp_path, suffix):
+def test_sixteen_bit_colour(tmp_path, suffix, caplog):
     cv2.imwrite(str(tmp_path / f"a.{suffix}"), np.full((4, 4, 3), (65535, 100 * 257, 200), np.uint16))
     np.testing.assert_allclose(decode(tmp_path / f"a.{suffix}", upright=True).rgb[:, 0, 0], [1, 100, 255], atol=1)
+    Image.new("RGB", (4, 4)).save(tmp_path / f"plain.{suffix}")
+    with caplog.at_level("INFO", "splatworks"):
+        tell_if_narrowed([tmp_path / f"plain.{suffix}", tmp_path / f"a.{suffix}"])
+    assert f"a.{suffix} have 16 bits" in caplog.text
+
+
+def test_floats_that_would_clip_to_white_are_refused(tmp_path):
+    Image.new("F", (8, 8), 180.0).save(tmp_path / "a.tif")
+    with pytest.raises(SplatworksError, match="above 1"):
+        decode(tmp_path / "a.tif", upright=True)
 
 
 def test_hidden_colour_does_not_bleed_when_shrinking(tmp_path):
@@ -122,7 +153,9 @@ def test_large_jpegs_shrink_on_the_same_grid(tmp_path, old, new):
     assert np.abs(decode(tmp_path / "a.jpg", upright=False, size=new).rgb - expected).max() < 2
 
 
-@pytest.mark.parametrize(("mode", "keep", "scale"), [("L", 255, 1), ("L", 1, 1), ("1", 1, 2), ("LA", (0, 255), 1)])
+@pytest.mark.parametrize(
+    ("mode", "keep", "scale"), [("L", 255, 1), ("L", 1, 1), ("I;16", 1, 1), ("1", 1, 2), ("LA", (0, 255), 1)]
+)
 def test_masks_exclude_every_pixel_they_touch(tmp_path, mode, keep, scale):
     Image.fromarray(QUARTERS).save(tmp_path / "a.png")
     mask = Image.new(mode, (96 * scale, 64 * scale))
@@ -149,12 +182,3 @@ def test_cut_files_are_named(tmp_path, suffix):
         path.write_bytes(data[:end])
         with pytest.raises(SplatworksError, match=f"cut.{suffix} (is damaged|cannot be decoded)"):
             decode(path, upright=True)
-
-
-def test_the_pixel_limit_is_checked_before_decoding(tmp_path):
-    Image.new("L", (1, 1)).save(tmp_path / "huge.png")
-    data = (tmp_path / "huge.png").read_bytes()
-    header = b"IHDR" + struct.pack(">II", 30_000, 30_000) + data[24:29]
-    (tmp_path / "huge.png").write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
-    with pytest.raises(SplatworksError, match=r"huge.png has more than 160 megapixels"):
-        decode(tmp_path / "huge.png", upright=True)

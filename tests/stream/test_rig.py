@@ -1,11 +1,16 @@
 """Finding several cameras' footage and calibration, and reading their frames in step."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import stream_studio
+from capture.test_video import write
 from PIL import Image
+from untidy import litter, on_disk, save
 
 from splatworks import SplatworksError
+from splatworks.capture.colmap import write_colmap
 from splatworks.capture.rig import calibration, open_rig
 from splatworks.formats.video import write_video
 from splatworks.runs.settings import frame_range
@@ -80,6 +85,62 @@ def test_cameras_are_matched_by_stem_and_scaled_to_the_footage(folder):
     film(folder, "cam01", size=(48, 64))
     with pytest.raises(SplatworksError, match=r"cam01\.mp4 is 48 x 64.*another shape"):
         calibration(open_rig(folder))
+
+
+def test_frames_that_are_lost_or_damaged_keep_cameras_in_step(tmp_path, caplog):
+    for name, first in ("cam00", 1), ("cam01", 1), ("cam02", 1), ("own counter", 3):
+        (tmp_path / name).mkdir()
+        for i in range(6):
+            Image.new("RGB", (8, 6), (20 * i,) * 3).save(tmp_path / name / f"{name}_{first + i:04}.PNG")
+    for lost in "cam00/cam00_0001.PNG", "cam00/cam00_0004.PNG":
+        (tmp_path / lost).unlink()
+    for damaged in "cam01/cam01_0001.PNG", "cam01/cam01_0005.PNG":
+        (tmp_path / damaged).write_bytes(b"")
+    by_camera = np.array(list(ticks(open_rig(tmp_path)).values())).T.tolist()
+    assert by_camera == [[1, 1, 2, 2, 4, 5], [1, 1, 2, 3, 3, 5], list(range(6)), list(range(6))]
+    assert "cam00 lacks 2 frames" in caplog.text and "cam01_0005.PNG is damaged" in caplog.text
+
+
+def test_each_video_may_have_a_folder_and_any_case(tmp_path):
+    for name in "cam00", "Süd":
+        film(tmp_path / "Videos" / on_disk(name), "GX010001")
+        (tmp_path / "Videos" / on_disk(name) / "GX010001.mp4").rename(tmp_path / "Videos" / on_disk(name) / "GX01.MP4")
+    for stills in "images", "images_2":
+        (tmp_path / stills).mkdir()
+        Image.new("RGB", (8, 6)).save(tmp_path / stills / "cam00.png")
+    litter(tmp_path)
+    assert ticks(open_rig(tmp_path, offsets="süd=0.1")) == {i: [i + 3, i] for i in range(3)}
+
+
+@pytest.mark.parametrize("found", [False, True], ids=["supplied poses", "found poses"])
+def test_an_orientation_tag_counts_only_with_found_poses(tmp_path, found):
+    pixels = np.zeros((48, 64, 3), np.uint8)
+    pixels[:24] = 200
+    for name in NAMES:
+        save(pixels, tmp_path / name / "0.png")
+    stream_studio.write_calibration(tmp_path, CAMERAS)
+    photos = calibration(open_rig(tmp_path)).photos
+    write_colmap(tmp_path / "sparse" / "0", [replace(photo, upright=found) for photo in photos])
+    rig = open_rig(tmp_path)
+    [picture] = rig.posed_as(calibration(rig).photos).first(["cam01"], range(1))
+    assert picture.rgb[0, 0, 0] == (0 if found else 200)
+
+
+def test_a_portrait_hdr_clip_is_read_as_it_is_shown(folder):
+    planes = np.full((3, 64, 64), 512, np.uint16)[:, :, :48]
+    planes[0, :32], planes[0, 32:] = 64 + 876 * 0.58, 64  # 203 nits in PQ above black, stored on its side
+    tags = {"colorspace": 9, "color_primaries": 9, "color_trc": 16, "color_range": 1}
+    write(folder / "cam01.mp4", [planes] * 2, layout="yuv444p10le", rotation=90, **tags)
+    rig = open_rig(folder)
+    assert calibration(rig).photos[1].lens == calibration(rig).photos[0].lens
+    [picture] = rig.first(["cam01"], range(1))
+    assert picture.rgb.shape == (3, 48, 64) and 195 < picture.rgb[0, 9, 9] < 220 and picture.rgb[0, 9, 55] < 3
+
+
+def test_a_video_without_frames_is_named(folder):
+    (folder / "cam01.mp4").write_bytes((folder / "cam01.mp4").read_bytes()[:40])
+    with pytest.raises(SplatworksError, match=r"cam01\.mp4"):
+        open_rig(folder)
 
 
 def test_poses_bounds_go_to_videos_in_order(tmp_path):

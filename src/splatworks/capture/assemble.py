@@ -3,20 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 
 from splatworks.capture.lens_models import resize_lens
-from splatworks.capture.picture_files import (
-    UnreadablePicture,
-    find_mask,
-    list_photos,
-    picture_size,
-    same_shape,
-    without_suffix,
-)
-from splatworks.capture.types import Capture, Photo, Tracks
+from splatworks.capture.limits import MAX_COORDINATE
+from splatworks.capture.masks import find_masks
+from splatworks.capture.names import child, entries, folded, wrapped_folder
+from splatworks.capture.picture_files import UnreadablePicture, fitting_grid, list_photos, without_suffix
+from splatworks.capture.types import MISSING, NO_POSE, Capture, Photo, Tracks
 from splatworks.errors import SplatworksError
 
 
@@ -29,20 +26,32 @@ def clean_name(name: str) -> str:
 def image_folder(root: Path, name: str = "images") -> Path | None:
     """`root / name`, or else its largest reduced copy, such as `images_2`, if it holds anything."""
     factors = {}
-    for folder in root.iterdir() if root.is_dir() else []:
+    for folder in entries(root):
         base, _, factor = folder.name.rpartition("_")
-        if folder.name.lower() == name.lower():
+        if folded(folder.name) == folded(name):
             factors[folder] = 0
-        elif base.lower() == name.lower() and factor.isdecimal():
+        elif folded(base) == folded(name) and factor.isdecimal():
             factors[folder] = int(factor)
     ordered = sorted(factors, key=factors.__getitem__)
-    return next((folder for folder in ordered if folder.is_dir() and any(folder.glob("[!.]*"))), None)
+    return next((folder for folder in ordered if entries(folder)), None)
+
+
+def photo_folder(source: Path) -> Path:
+    """Where the photos are in a folder that has no poses."""
+    while not (images := image_folder(source)) and (inner := wrapped_folder(source)):
+        source = inner
+    return images or source
 
 
 def pictures_around(root: Path, names: Sequence[str]) -> list[Path]:
     """The pictures in just those folders under `root` that the photos' names lead to."""
-    folders = sorted({name.rpartition("/")[0] for name in names})
-    return [file for folder in folders for file in list_photos(root / folder, nested=False)]
+    folders = {reduce(child, folder.split("/"), root) for folder in {name.rpartition("/")[0] for name in names}}
+    return [file for folder in sorted(folders) for file in list_photos(folder, nested=False)]
+
+
+def in_range(xyz: np.ndarray) -> np.ndarray:
+    """Which points (..., 3) are finite, and small enough to compute with."""
+    return (np.abs(xyz) <= MAX_COORDINATE).all(axis=-1)
 
 
 def invert_pose(world_from_cam: np.ndarray) -> np.ndarray | str:
@@ -50,7 +59,7 @@ def invert_pose(world_from_cam: np.ndarray) -> np.ndarray | str:
     axes, centre = world_from_cam[:, :3], world_from_cam[:, 3]
     with np.errstate(all="ignore"):
         axes = axes / np.linalg.norm(axes, axis=0)
-    if not (np.isfinite(axes).all() and np.isfinite(centre).all()):
+    if not (np.isfinite(axes).all() and in_range(centre)):
         return "has a pose that is not finite, or has no orientation"
     left, stretches, right = np.linalg.svd(axes)
     if np.abs(stretches - 1).max() > 0.02:
@@ -109,20 +118,22 @@ def in_object_frame(capture: Capture, source: Path) -> Capture:
 
 
 class PictureIndex:
-    """Finds the file for a photo's name, also where a converter changed the suffix or the case."""
+    """Finds the file for a photo's name, also where a converter changed its suffix or a system its spelling."""
 
     def __init__(self, folder: Path, files: Sequence[Path]) -> None:
         self.folder = folder
         self.files = {file.relative_to(folder).as_posix(): file for file in files}
         self._by_stem: dict[str, list[Path]] = {}
         for name, file in self.files.items():
-            self._by_stem.setdefault(without_suffix(name).casefold(), []).append(file)
+            self._by_stem.setdefault(without_suffix(folded(name)), []).append(file)
 
     def find(self, name: str) -> Path:
         """The file, which does not exist if nothing fits."""
         if name in self.files:
             return self.files[name]
-        alike = self._by_stem.get(without_suffix(name).casefold(), [])
+        alike = self._by_stem.get(without_suffix(folded(name)), [])
+        if len(alike) > 1:
+            alike = [file for file in alike if folded(file.name) == folded(name).rpartition("/")[2]]
         return alike[0] if len(alike) == 1 else self.folder / name
 
 
@@ -134,31 +145,22 @@ def attach_pictures(capture: Capture, image_dir: Path, files: Sequence[Path] | N
     index = PictureIndex(image_dir, list_photos(image_dir) if files is None else files)
     paths = [index.find(photo.name) for photo in capture.photos]
     exact = {index.files.get(photo.name) for photo in capture.photos}
+    masks = find_masks(image_dir, [photo.name for photo in capture.photos])
     outcomes = [
-        "is missing" if path in exact and photo.name not in index.files else _attach(photo, path, image_dir)
-        for photo, path in zip(capture.photos, paths, strict=True)
+        MISSING if path in exact and photo.name not in index.files else _attach(photo, path, photo.mask_path or mask)
+        for photo, path, mask in zip(capture.photos, paths, masks, strict=True)
     ]
     capture = settle(capture, outcomes, image_dir)
     posed = {*paths, *map(index.find, capture.left_out)}
-    unposed = {name: "has no pose" for name, file in index.files.items() if file not in posed}
+    unposed = {name: NO_POSE for name, file in index.files.items() if file not in posed}
     return replace(capture, left_out=dict(sorted({**unposed, **capture.left_out}.items())))
 
 
-def _attach(photo: Photo, path: Path, image_dir: Path) -> Photo | str:
-    stated = photo.lens.width, photo.lens.height
+def _attach(photo: Photo, path: Path, mask_path: Path | None) -> Photo | str:
     try:
-        size = picture_size(path, upright=False)
-        # Poses refer to the stored pixels, unless only the turned picture has the camera's shape.
-        upright = not same_shape(size, stated)
-        if upright and not same_shape(picture_size(path, upright=True), stated):
-            raise SplatworksError(
-                f"{path} is {size[0]} x {size[1]}, but its camera is {stated[0]} x {stated[1]}, another shape. "
-                "Use the pictures that the poses were made from, not cropped or turned copies."
-            )
+        size, upright = fitting_grid(path, (photo.lens.width, photo.lens.height), upright=photo.upright)
     except UnreadablePicture as error:
         return error.reason
-    lens = resize_lens(photo.lens, *(size[::-1] if upright else size))
-    mask_path = photo.mask_path or find_mask(image_dir, photo.name)
     if mask_path and not mask_path.is_file():
         raise SplatworksError(f"{mask_path}, the mask of {photo.name}, is missing. Restore it or remove its entry.")
-    return replace(photo, lens=lens, path=path, mask_path=mask_path, upright=upright)
+    return replace(photo, lens=resize_lens(photo.lens, *size), path=path, mask_path=mask_path, upright=upright)

@@ -1,5 +1,6 @@
 """Reading and writing COLMAP models, without pycolmap: starting it costs more than reading a model."""
 
+import json
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,14 +9,16 @@ from typing import TypeVar
 import numpy as np
 
 from splatworks.capture import colmap_files
-from splatworks.capture.assemble import attach_pictures, clean_name, settle
+from splatworks.capture.assemble import attach_pictures, clean_name, in_range, settle
 from splatworks.capture.colmap_files import CAMERA, COUNT, IMAGE, KEYPOINT, POINT, ImageRecord
 from splatworks.capture.lens_models import MODEL_IDS
+from splatworks.capture.limits import MAX_JSON_BYTES, MAX_MODEL_BYTES, check_bytes
 from splatworks.capture.types import Capture, Photo, Points, Tracks
 from splatworks.errors import SplatworksError
 from splatworks.files import atomic
 
 T = TypeVar("T")
+_UPRIGHT = "upright.json"  # ours: the photos whose poses are for the picture after EXIF rotation, unlike COLMAP's
 
 
 def is_model(folder: Path) -> bool:
@@ -25,12 +28,7 @@ def is_model(folder: Path) -> bool:
 
 def count_images(model_dir: Path) -> int:
     """How many images a model poses."""
-
-    def stated(path: Path) -> int:
-        with path.open("rb") as file:
-            return int.from_bytes(file.read(COUNT.size), "little")
-
-    return _parse(model_dir, "images", stated, lambda path: len(colmap_files.images_from_text(path)))
+    return _parse(model_dir, "images", colmap_files.stated_count, lambda path: len(colmap_files.images_from_text(path)))
 
 
 def read_colmap(model_dir: Path, image_dir: Path | None) -> Capture:
@@ -38,7 +36,7 @@ def read_colmap(model_dir: Path, image_dir: Path | None) -> Capture:
     lenses = _parse(model_dir, "cameras", colmap_files.cameras_from_binary, colmap_files.cameras_from_text)
     images = _parse(model_dir, "images", colmap_files.images_from_binary, colmap_files.images_from_text)
     poses = _matrices(np.array([image.pose for image in images]).reshape(-1, 7))
-    photos = []
+    photos, upright = [], _upright_names(model_dir / _UPRIGHT)
     for image, pose in zip(images, poses, strict=True):
         if image.camera_id not in lenses:
             raise SplatworksError(
@@ -47,12 +45,13 @@ def read_colmap(model_dir: Path, image_dir: Path | None) -> Capture:
             )
         if not clean_name(image.name):
             raise SplatworksError(f"{model_dir} has an image without a name. Export the model again.")
-        photos.append(Photo(clean_name(image.name), lenses[image.camera_id], pose))
+        photos.append(Photo(clean_name(image.name), lenses[image.camera_id], pose, upright=image.name in upright))
     points = None
     if any((model_dir / name).is_file() for name in ("points3D.bin", "points3D.txt")):
         records = _parse(model_dir, "points3D", colmap_files.points_from_binary, colmap_files.points_from_text)
         points = _points(records, images)
-    outcomes = [photo if np.isfinite(photo.cam_from_world).all() else "has an invalid pose" for photo in photos]
+    sound = in_range(poses.reshape(-1, 16))
+    outcomes = [photo if is_sound else "has an invalid pose" for photo, is_sound in zip(photos, sound, strict=True)]
     capture = settle(Capture("colmap", photos, points), outcomes, model_dir)
     return capture if image_dir is None else attach_pictures(capture, image_dir)
 
@@ -76,18 +75,36 @@ def write_colmap(model_dir: Path, photos: Sequence[Photo], points: Points | None
     for index, photo in enumerate(photos):
         pose, own = photo.cam_from_world, keypoints[starts[index] : starts[index + 1]]
         images.append(IMAGE.pack(index + 1, *_wxyz(pose[:3, :3]), *pose[:3, 3], camera_ids[photo.lens]))
-        images += [photo.name.encode(errors="replace"), b"\0", COUNT.pack(len(own)), own.tobytes()]
+        images += [_encoded(photo.name), b"\0", COUNT.pack(len(own)), own.tobytes()]
     sightings = np.column_stack([seen_in + 1, np.arange(len(order)) - starts[seen_in]])
 
     contents = {"cameras": cameras, "points3D": _points_bytes(points, seen, sightings), "images": images}
+    files = {f"{name}.bin": parts for name, parts in contents.items()}
+    if upright := [_encoded(photo.name).decode() for photo in photos if photo.upright]:
+        files[_UPRIGHT] = [json.dumps(upright).encode()]
     try:
-        for stale in "rigs.bin", "frames.bin":  # COLMAP would take the poses from these
+        for stale in "rigs.bin", "frames.bin", _UPRIGHT:  # COLMAP would take the poses from the first two
             (model_dir / stale).unlink(missing_ok=True)
-        for name, parts in contents.items():
-            with atomic(model_dir / f"{name}.bin") as partial:
+        for name, parts in files.items():
+            with atomic(model_dir / name) as partial:
                 partial.write_bytes(b"".join(parts))
     except OSError as error:
         raise SplatworksError(f"{model_dir} cannot be written: {error.strerror}. Choose another folder.") from None
+
+
+def _encoded(name: str) -> bytes:
+    """Names that are not valid text stay distinct."""
+    return name.encode(errors="backslashreplace").replace(b"\\udc", b"%")
+
+
+def _upright_names(path: Path) -> set[str]:
+    if not path.is_file():
+        return set()
+    check_bytes(path, MAX_JSON_BYTES)
+    try:
+        return set(json.loads(path.read_bytes()))
+    except (ValueError, TypeError, RecursionError):
+        raise SplatworksError(f"{path} is not a list of names. Copy the model again.") from None
 
 
 def _parse(model_dir: Path, name: str, binary: Callable[[Path], T], text: Callable[[Path], T]) -> T:
@@ -95,6 +112,7 @@ def _parse(model_dir: Path, name: str, binary: Callable[[Path], T], text: Callab
     if not path.is_file() and path.with_suffix(".txt").is_file():
         path = path.with_suffix(".txt")
     try:
+        check_bytes(path, MAX_MODEL_BYTES)
         return binary(path) if path.suffix == ".bin" else text(path)
     except UnicodeDecodeError:
         raise SplatworksError(f"{path} holds text that is not UTF-8. Save or export it as UTF-8.") from None
@@ -104,7 +122,7 @@ def _parse(model_dir: Path, name: str, binary: Callable[[Path], T], text: Callab
 
 
 def _points(records: np.ndarray, images: list[ImageRecord]) -> Points | None:
-    records = records[np.isfinite(records["xyz"]).all(axis=1)]
+    records = records[in_range(records["xyz"])]
     if not len(records) or not images:
         return None
     order = np.argsort(records["id"], kind="stable")
@@ -113,7 +131,7 @@ def _points(records: np.ndarray, images: list[ImageRecord]) -> Points | None:
     xy = np.concatenate([image.keypoints["xy"] for image in images])
     photo = np.repeat(np.arange(len(images)), [len(image.keypoints) for image in images])
     point = np.searchsorted(ids, wanted).clip(max=len(ids) - 1)
-    known = np.flatnonzero((ids[point] == wanted) & np.isfinite(xy[:, 0]) & np.isfinite(xy[:, 1]))
+    known = np.flatnonzero((ids[point] == wanted) & in_range(xy[:, :1]) & in_range(xy[:, 1:]))
     tracks = Tracks(point[known], photo[known], xy.take(known, axis=0)) if len(known) else None
     return Points(records["xyz"][order], records["rgb"][order], tracks)
 

@@ -6,12 +6,15 @@ repeat what the images say.
 
 import struct
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from splatworks.capture.lens_models import MODELS, checked_lens
+from splatworks.capture.limits import MAX_LINE, MAX_PHOTOS, MAX_POINTS, check_count
 from splatworks.capture.types import Lens
 
 COUNT = struct.Struct("<Q")
@@ -30,11 +33,26 @@ class ImageRecord(NamedTuple):
     keypoints: np.ndarray
 
 
+def stated_count(path: Path) -> int:
+    """How many records a binary file claims to have."""
+    with path.open("rb") as file:
+        return int.from_bytes(file.read(COUNT.size), "little")
+
+
+def _read_bytes(path: Path, limit: int, things: str) -> bytes:
+    """A binary file, unless its count rules it out."""
+    count = stated_count(path)
+    if count * CAMERA.size > path.stat().st_size:  # no record is shorter
+        raise ValueError("it is cut short or damaged")
+    check_count(path, count, limit, things)
+    return path.read_bytes()
+
+
 class _Cursor:
     """Reads through a binary file, and never trusts a count beyond the bytes that are left."""
 
-    def __init__(self, path: Path) -> None:
-        self.data, self.offset = path.read_bytes(), 0
+    def __init__(self, data: bytes) -> None:
+        self.data, self.offset = data, 0
 
     def take(self, size: int) -> bytes:
         if not 0 <= size <= len(self.data) - self.offset:
@@ -52,7 +70,7 @@ class _Cursor:
 
 
 def cameras_from_binary(path: Path) -> dict[int, Lens]:
-    cursor, lenses = _Cursor(path), {}
+    cursor, lenses = _Cursor(_read_bytes(path, MAX_PHOTOS, "cameras")), {}
     for _ in cursor.records():
         camera_id, model_id, width, height = cursor.unpack(CAMERA)
         if not 0 <= model_id < len(MODELS):
@@ -64,7 +82,7 @@ def cameras_from_binary(path: Path) -> dict[int, Lens]:
 
 
 def images_from_binary(path: Path) -> list[ImageRecord]:
-    cursor, images = _Cursor(path), []
+    cursor, images = _Cursor(_read_bytes(path, MAX_PHOTOS, "images")), []
     for _ in cursor.records():
         fields = cursor.unpack(IMAGE)
         name = cursor.take(cursor.data.find(b"\0", cursor.offset) - cursor.offset).decode("utf-8-sig")
@@ -76,7 +94,7 @@ def images_from_binary(path: Path) -> list[ImageRecord]:
 
 def points_from_binary(path: Path) -> np.ndarray:
     """An array with the fields `id`, `xyz` and `rgb`."""
-    data, size, read_count = path.read_bytes(), POINT.itemsize, COUNT.unpack_from
+    data, size, read_count = _read_bytes(path, MAX_POINTS, "points"), POINT.itemsize, COUNT.unpack_from
     starts, offset = [], COUNT.size
     try:
         for _ in range(read_count(data)[0]):
@@ -94,8 +112,9 @@ def points_from_binary(path: Path) -> np.ndarray:
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that hold data, with their numbers."""
     with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(map(str.strip, file), start=1):
-            if line and line[0] != "#":
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), start=1):
+            check_count(path, len(line), MAX_LINE, "characters in a line", "Export the model again")
+            if (line := line.strip()) and line[0] != "#":
                 yield number, line
 
 
@@ -109,6 +128,7 @@ def cameras_from_text(path: Path) -> dict[int, Lens]:
             lenses[int(camera_id)] = checked_lens(model.upper(), float(width), float(height), tuple(map(float, params)))
         except ValueError as error:
             raise ValueError(f"line {number} is not a valid 'CAMERA_ID MODEL WIDTH HEIGHT PARAMS': {error}") from None
+        check_count(path, len(lenses), MAX_PHOTOS, "cameras")
     return lenses
 
 
@@ -140,14 +160,21 @@ def images_from_text(path: Path) -> list[ImageRecord]:
                 f"line {number} is neither 'IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME' "
                 "nor the 'X Y POINT3D_ID' triples that follow it"
             ) from None
+        check_count(path, len(images), MAX_PHOTOS, "images")
     return images
 
 
 def points_from_text(path: Path) -> np.ndarray:
     """An array with the fields `id`, `xyz` and `rgb`."""
-    lines = [line for _, line in _lines(path)]
+    lines = (line for _, line in _lines(path))
     layout = np.dtype([("id", "i8"), ("xyz", "f8", 3), ("rgb", "u1", 3)])
+    if (first := next(lines, None)) is None:
+        return np.empty(0, layout)
     try:
-        return np.loadtxt(lines, layout, usecols=range(7), ndmin=1) if lines else np.empty(0, layout)
+        points = np.loadtxt(chain([first], islice(lines, MAX_POINTS)), layout, usecols=range(7), ndmin=1)
+    except UnicodeDecodeError:
+        raise
     except ValueError as error:
         raise ValueError(f"a row is not 'POINT3D_ID X Y Z R G B ...': {str(error).rstrip('.')}") from None
+    check_count(path, len(points), MAX_POINTS, "points")
+    return points

@@ -3,11 +3,12 @@
 import cv2
 import numpy as np
 
+from splatworks.capture.pictures import planes_over_white
 from splatworks.capture.types import Picture
 
 
 def over_white(picture: Picture) -> np.ndarray:
-    return cv2.merge([p if picture.alpha is None else cv2.add(p, 255 - picture.alpha) for p in picture.rgb])
+    return cv2.merge(list(planes_over_white(picture)))
 
 
 def difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
+from splatworks.capture.limits import MAX_PIXELS, MAX_SIDE
 from splatworks.capture.types import Lens
 
-MAX_SIDE = 32_766  # pixels; the most that OpenCV remaps
+_FOCALS = 1e-3, 1e5  # in longer sides of the picture; the principal point may be as far out
 
 
 class Model(NamedTuple):
@@ -59,8 +60,13 @@ def checked_lens(model: str, width: float, height: float, params: tuple[float, .
         raise ValueError(f"{model} takes {param_count} parameters, not {len(params)}")
     if not all(1 <= side <= MAX_SIDE and side % 1 == 0 for side in (width, height)):
         raise ValueError(f"the picture size {width} x {height} is not a whole number from 1 to {MAX_SIDE}")
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"the picture size {width} x {height} is past the limit of {MAX_PIXELS // 10**6} megapixels")
     if not all(map(math.isfinite, params)) or min(params[: focal_count or 2]) <= 0:
         raise ValueError(f"the camera parameters {params} are not finite with a positive focal length")
+    low, high = (share * max(width, height) for share in _FOCALS)
+    if min(params[: focal_count or 2]) < low or max(map(abs, params[: focal_count + 2])) > high:
+        raise ValueError(f"the camera parameters {params} do not suit a picture of {width} x {height} pixels")
     return Lens(model, int(width), int(height), tuple(map(float, params)))
 
 

@@ -5,10 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from splatworks.capture.assemble import attach_pictures, image_folder, invert_pose, settle
+from splatworks.capture.assemble import attach_pictures, image_folder, in_range, invert_pose, settle
 from splatworks.capture.lens_models import checked_lens
+from splatworks.capture.limits import MAX_PHOTOS, check_count
+from splatworks.capture.names import entries
 from splatworks.capture.picture_files import list_photos
 from splatworks.capture.types import Capture, Photo
+from splatworks.capture.video import VIDEO_SUFFIXES
 from splatworks.errors import SplatworksError
 
 
@@ -23,7 +26,7 @@ def read_llff(path: Path, *, need_images: bool) -> Capture:
                 f"{path} has {len(rows)} poses, but {image_dir} has {len(names)} pictures. Poses go to pictures "
                 "by order alone, so put exactly the posed pictures in an 'images' folder beside the file."
             )
-        videos = sorted(video.name for video in path.parent.glob("[!.]*.mp4"))
+        videos = [file.name for file in entries(path.parent) if file.suffix.lower() in VIDEO_SUFFIXES]
         stems = [Path(name).stem for name in videos] if len(videos) == len(rows) else None
         names = [f"{stem}.png" for stem in stems or (f"{number:06d}" for number in range(len(rows)))]
 
@@ -39,7 +42,7 @@ def read_llff(path: Path, *, need_images: bool) -> Capture:
         outcomes.append(pose if isinstance(pose, str) else replace(photos[-1], cam_from_world=pose))
 
     near, far = rows[:, 15:].T
-    sound = (near > 0) & (near < far) & np.isfinite(far)
+    sound = (near > 0) & (near < far) & in_range(far[:, None])
     depth_range = (float(near[sound].min()), float(far[sound].max())) if sound.any() else None
     capture = settle(Capture("llff", photos, depth_range=depth_range), outcomes, path)
     return attach_pictures(capture, image_dir, [image_dir / name for name in names]) if need_images else capture
@@ -53,4 +56,5 @@ def _load(path: Path) -> np.ndarray:
         raise SplatworksError(f"{path} is not an intact NumPy array of numbers. Export the poses again.") from None
     if rows.ndim != 2 or rows.shape[1] != 17 or rows.dtype.kind not in "fiu":
         raise SplatworksError(f"{path} holds {rows.dtype} in shape {rows.shape}, not N x 17 numbers. Give LLFF poses.")
+    check_count(path, len(rows), MAX_PHOTOS, "poses")
     return np.array(rows, np.float64)

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from splatworks.capture.lens_models import is_pinhole
 from splatworks.capture.lenses import view_warp
-from splatworks.capture.picture_files import decode, decode_mask, find_mask, list_photos, picture_size
+from splatworks.capture.picture_files import decode, decode_mask, list_photos, picture_size
 from splatworks.capture.resample import area_resize
 from splatworks.capture.types import Photo, Picture, View
 from splatworks.errors import SplatworksError
 
-__all__ = ["cut_view", "decode", "find_mask", "list_photos", "load_photo", "load_picture", "picture_size", "shrink"]
+__all__ = [
+    "cut_view", "decode", "list_photos", "load_mask", "load_photo", "load_picture", "picture_size",
+    "planes_over_white", "shrink",
+]  # fmt: skip
 
 
 def load_photo(photo: Photo) -> Picture:
@@ -53,6 +57,16 @@ def shrink(picture: Picture, width: int, height: int) -> Picture:
     return Picture(area_resize(picture.rgb, width, height), alpha, mask)
 
 
+def planes_over_white(picture: Picture) -> np.ndarray:
+    """(3, H, W) uint8."""
+    return picture.rgb if picture.alpha is None else picture.rgb + np.minimum(255 - picture.alpha, 255 - picture.rgb)
+
+
+def load_mask(path: Path, photo_size: tuple[int, int], size: tuple[int, int], *, upright: bool) -> np.ndarray | None:
+    """A photo's mask at a (width, height). None if every pixel counts."""
+    return _resize_mask(decode_mask(path, photo_size, upright=upright), *size)
+
+
 def _resize_mask(mask: np.ndarray, width: int, height: int) -> np.ndarray | None:
     counts = area_resize(mask[None], width, height)[0] == 255
     return None if counts.all() else counts * np.uint8(255)
@@ -64,5 +78,5 @@ def _load(photo: Photo, width: int, height: int) -> Picture:
     picture = decode(photo.path, upright=photo.upright, size=(width, height))
     if photo.mask_path is None:
         return picture
-    mask = decode_mask(photo.mask_path, (photo.lens.width, photo.lens.height), upright=photo.upright)
-    return Picture(picture.rgb, picture.alpha, _resize_mask(mask, width, height))
+    mask = load_mask(photo.mask_path, (photo.lens.width, photo.lens.height), (width, height), upright=photo.upright)
+    return Picture(picture.rgb, picture.alpha, mask)

@@ -12,16 +12,19 @@ from PIL import Image
 
 from splatworks.capture.assemble import settle
 from splatworks.capture.datasets import open_dataset
-from splatworks.capture.footage import Footage, find_footage
+from splatworks.capture.footage import Footage, find_footage, readable_frame
 from splatworks.capture.lens_models import resize_lens
-from splatworks.capture.picture_files import same_shape, without_suffix
-from splatworks.capture.types import Capture, Photo, Picture
+from splatworks.capture.names import folded
+from splatworks.capture.outliers import without_outliers
+from splatworks.capture.picture_files import fitting_grid, same_shape, without_suffix
+from splatworks.capture.types import NO_FOOTAGE, NO_POSE, Capture, Photo, Picture
 from splatworks.errors import SplatworksError
 from splatworks.files import atomic
 from splatworks.progress import log
 
 Offsets = str | Mapping[str, float] | None
 _FOLDER_RATE = Fraction(30)
+_MAX_OFFSET = 1e6  # seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,14 @@ class Rig:
     footage: dict[str, Footage]
     offsets: dict[str, float]
     fps: Fraction
+
+    def posed_as(self, photos: Sequence[Photo]) -> "Rig":
+        """With the pixel grids and masks of these calibrated cameras."""
+        footage = dict(self.footage)
+        for photo in photos:
+            name, size = camera_name(photo), (photo.lens.width, photo.lens.height)
+            footage[name] = replace(footage[name], size=size, mask=photo.mask_path, upright=photo.upright)
+        return replace(self, footage=footage)
 
     def length(self, names: Sequence[str]) -> int:
         """How many frames these cameras claim to have in common, or 0 if one does not say."""
@@ -83,7 +94,7 @@ def calibration(rig: Rig, cameras: Path | None = None) -> Capture | None:
     source = cameras or rig.path
     if (capture := open_dataset(source, need_images=False)) is None:
         return None
-    by_name = {name.casefold(): footage for name, footage in rig.footage.items()}
+    by_name = {folded(name): footage for name, footage in rig.footage.items()}
     if capture.kind == "llff":
         rows = sorted([*(photo.name for photo in capture.photos), *capture.left_out])
         if len(rows) != len(by_name):
@@ -91,19 +102,19 @@ def calibration(rig: Rig, cameras: Path | None = None) -> Capture | None:
                 f"{source} has {len(rows)} poses for {len(by_name)} cameras. poses_bounds.npy goes by order alone, "
                 "so give exactly the posed cameras."
             )
-        by_name = dict(zip((without_suffix(row).casefold() for row in rows), by_name.values(), strict=True))
+        by_name = dict(zip((folded(without_suffix(row)) for row in rows), by_name.values(), strict=True))
     outcomes: list[Photo | str] = []
     for photo in capture.photos:
-        parts = without_suffix(photo.name).casefold().split("/")
+        parts = folded(without_suffix(photo.name)).split("/")
         footage = next((by_name.pop(part) for part in reversed(parts) if part in by_name), None)
-        outcomes.append(_filmed(photo, footage) if footage else "has no footage")
+        outcomes.append(_filmed(photo, footage) if footage else NO_FOOTAGE)
     if sum(isinstance(outcome, Photo) for outcome in outcomes) < 2:
         raise SplatworksError(
             f"The cameras of {source} ({_some([photo.name for photo in capture.photos])}) do not match the footage "
             f"({_some([each.path.name for each in rig.footage.values()])}). Name each image after its video."
         )
-    capture = settle(capture, outcomes, source)
-    return replace(capture, left_out=capture.left_out | {each.path.name: "has no pose" for each in by_name.values()})
+    capture = without_outliers(settle(capture, outcomes, source), source)
+    return replace(capture, left_out=capture.left_out | {each.path.name: NO_POSE for each in by_name.values()})
 
 
 def find_calibration(rig: Rig, numbers: range, run: Path, seed: int) -> Capture:
@@ -111,27 +122,36 @@ def find_calibration(rig: Rig, numbers: range, run: Path, seed: int) -> Capture:
     from splatworks.capture.poses import find_poses
 
     folder, names = run / "work" / "first-frames", list(rig.footage)
+    if len(names) < 3:
+        raise SplatworksError(f"{rig.path} has no calibration, and finding one takes 3 cameras or more. Add one.")
     files = [folder / f"{name}.png" for name in names]
     for stale in set(folder.glob("*.png")) - set(files):
         stale.unlink()
     for file, picture in zip(files, rig.first(names, numbers), strict=True):
-        pixels = picture.rgb.transpose(1, 2, 0)
+        # Features are not sought where a picture is transparent.
+        usable = [plane for plane in (picture.alpha, picture.mask) if plane is not None]
+        pixels = np.dstack([*picture.rgb, np.minimum.reduce(usable)] if usable else list(picture.rgb))
         # An untouched file lets a later run reuse the poses.
         if not (file.exists() and np.array_equal(np.asarray(Image.open(file)), pixels)):
             with atomic(file) as partial:
                 Image.fromarray(pixels).save(partial, compress_level=1)
     capture = find_poses(folder, run, seed=seed)
-    return replace(capture, photos=[replace(photo, path=None) for photo in capture.photos])
+    photos = [replace(photo, path=None, mask_path=rig.footage[camera_name(photo)].mask) for photo in capture.photos]
+    return replace(capture, photos=photos)
 
 
 def _filmed(photo: Photo, footage: Footage) -> Photo:
-    (width, height), lens = footage.size, photo.lens
-    if not same_shape(footage.size, (lens.width, lens.height)):
+    (width, height), lens, upright = footage.size, photo.lens, True
+    if footage.files:
+        file = readable_frame(footage.files)
+        (width, height), upright = fitting_grid(file, (lens.width, lens.height), upright=photo.upright)
+    elif not same_shape(footage.size, (lens.width, lens.height)):
         raise SplatworksError(
             f"{footage.path} is {width} x {height}, but its camera is {lens.width} x {lens.height}, another shape. "
             "Use the footage that the calibration was made for, not a cropped or turned copy."
         )
-    return Photo(f"{footage.name}.png", resize_lens(lens, width, height), photo.cam_from_world, is_test=photo.is_test)
+    lens, mask = resize_lens(lens, width, height), photo.mask_path or footage.mask
+    return replace(photo, name=f"{footage.name}.png", lens=lens, mask_path=mask, upright=upright)
 
 
 def _offsets(offsets: Offsets, footage: dict[str, Footage]) -> dict[str, float]:
@@ -140,13 +160,14 @@ def _offsets(offsets: Offsets, footage: dict[str, Footage]) -> dict[str, float]:
         if isinstance(offsets, str)
         else (offsets or {}).items()
     )
-    seconds = {}
+    seconds, known = {}, {folded(name): name for name in footage}
     for name, value in entries:
+        name = known.get(folded(name.strip()), name)
         try:
-            seconds[name.strip()] = number = float(value)
+            seconds[name] = number = float(value)
         except ValueError:
             number = math.nan
-        if name.strip() not in footage or not math.isfinite(number):
+        if name not in footage or not abs(number) < _MAX_OFFSET:
             raise SplatworksError(
                 f"Cannot use the offset {name}={value}. Give seconds for cameras among {_some(list(footage))}, "
                 f"as in --offsets {next(iter(footage))}=0.1"

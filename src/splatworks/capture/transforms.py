@@ -8,6 +8,8 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,19 +20,23 @@ from splatworks.capture.assemble import (
     attach_pictures,
     clean_name,
     image_folder,
+    in_range,
     invert_pose,
     pictures_around,
     settle,
 )
 from splatworks.capture.lens_models import checked_lens
-from splatworks.capture.picture_files import UnreadablePicture, picture_size, without_suffix
-from splatworks.capture.types import Capture, Lens, Photo, Points
+from splatworks.capture.limits import MAX_JSON_BYTES, MAX_PHOTOS, MAX_POINTS, check_bytes, check_count
+from splatworks.capture.names import child, entries
+from splatworks.capture.picture_files import UNREAD_FILES, UnreadablePicture, picture_size, without_suffix
+from splatworks.capture.types import IN_NO_SPLIT, Capture, Lens, Photo, Points
 from splatworks.errors import SplatworksError
 from splatworks.progress import log
 
 _FLIP_Y_AND_Z = np.array([1.0, -1.0, -1.0, 1.0])  # these files' cameras have y up and look along -z
 _PERSPECTIVE = ("OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL", "PERSPECTIVE")
 _FISHEYE = ("OPENCV_FISHEYE", "FISHEYE", "SIMPLE_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE")
+_MAX_PATH = 1024  # characters
 _RENDER_PASS = re.compile(r"_(depth|normal|alpha|disp)(_\d+)?$")
 
 
@@ -67,13 +73,13 @@ def read_transforms(path: Path, test_path: Path | None = None, *, need_images: b
     for frame, name in zip(frames, names, strict=True):
         with _explained(frame.where):
             lens = _lens(frame.fields, _size(frame, index.find(name), index))
-            mask = frame.fields.get("mask_path") if need_images else None
-            mask_path = _mask_path(_resolve(mask, path.parent), path.parent) if mask else None
+            mask = frame.fields.get("mask_path")
+            mask_path = _moved(_resolve(mask, path.parent), path.parent) if mask else None
             photo = Photo(clean_name(name), lens, np.eye(4), mask_path=mask_path, is_test=frame.split == "test")
             pose = _pose(frame.fields["transform_matrix"])
         photos.append(photo)
         if frame.split == "unused" and need_images:
-            outcomes.append("is in neither the training nor the test split")
+            outcomes.append(IN_NO_SPLIT)
         else:
             outcomes.append(pose if isinstance(pose, str) else replace(photo, cam_from_world=pose))
     motion = {
@@ -101,6 +107,7 @@ def _explained(where: object) -> Iterator[None]:
 
 
 def _load(path: Path) -> dict[str, Any]:
+    check_bytes(path, MAX_JSON_BYTES)
     try:
         document = json.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
@@ -108,11 +115,13 @@ def _load(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise SplatworksError(f"{path} is not valid JSON: {error}. Correct it, or export the cameras again.") from None
     if isinstance(document, list) and all(isinstance(entry, dict) and "img_name" in entry for entry in document):
+        check_count(path, len(document), MAX_PHOTOS, "frames")
         with _explained(path):
             document = {"frames": [_frame_from_3dgs(entry) for entry in document]}
     frames = document.get("frames") if isinstance(document, dict) else None
     if not isinstance(frames, list) or not all(isinstance(frame, dict) for frame in frames):
         raise SplatworksError(f"{path} has no list of 'frames'. Give a transforms.json, or a data set's folder.")
+    check_count(path, len(frames), MAX_PHOTOS, "frames")
     return document
 
 
@@ -128,7 +137,8 @@ def _frames(path: Path, document: dict[str, Any]) -> list[_Frame]:
 
     def picture(name: object) -> Path:
         file = _resolve(name, path.parent)
-        return file if without_suffix(file.name) != file.name else file.with_name(f"{file.name}.png")
+        has_suffix = without_suffix(file.name) != file.name or UNREAD_FILES.fullmatch(file.name)
+        return file if has_suffix else file.with_name(f"{file.name}.png")
 
     with _explained(path):
         train, val, test = (set(map(picture, document.get(f"{s}_filenames") or [])) for s in ("train", "val", "test"))
@@ -144,27 +154,36 @@ def _frames(path: Path, document: dict[str, Any]) -> list[_Frame]:
 
 
 def _resolve(name: object, root: Path) -> Path:
-    if not isinstance(name, str) or "\0" in name:
-        raise ValueError(f"{name!r} is not a file name")
+    if not isinstance(name, str) or "\0" in name or len(name) > _MAX_PATH:
+        raise ValueError(f"{name!r:.200} is not a file name")
+    os.fsencode(name)  # JSON can spell characters that no file name has
     return Path(os.path.normpath(root.resolve() / name.strip().replace("\\", "/")))
 
 
 def _locate(folder: Path, root: Path) -> Path:
     """The folder; or its namesake beside the camera file, if it is another machine's or only a reduced copy is left."""
-    if folder.is_dir() and any(folder.glob("[!.]*")):
+    if entries(folder):
         return folder
-    return image_folder(root, folder.name) or folder
+    for start in range(1, len(folder.parts)):  # the longest ending that is found
+        *above, name = folder.parts[start:]
+        if found := image_folder(reduce(child, above, root), name):
+            return found
+    return folder
 
 
-def _mask_path(path: Path, root: Path) -> Path:
-    return path if path.is_file() else _locate(path.parent, root) / path.name
+def _moved(file: Path, root: Path) -> Path:
+    """As `_locate`, for a file."""
+    if file.is_file():
+        return file
+    folder = _locate(file.parent, root)
+    return child(folder if folder.is_dir() else root, file.name)
 
 
 def _size(frame: _Frame, file: Path, index: PictureIndex) -> tuple[float, float]:
     """The size that the intrinsics refer to. If unstated, the picture's or, failing that, a neighbour's."""
     if "w" in frame.fields and "h" in frame.fields:
         return _number(frame.fields, "w"), _number(frame.fields, "h")
-    for candidate in file, *index.files.values():
+    for candidate in chain([file], index.files.values()):
         with suppress(UnreadablePicture):
             return picture_size(candidate, upright=False)
     raise SplatworksError(
@@ -204,7 +223,8 @@ def _lens(fields: Mapping[str, Any], size: tuple[float, float]) -> Lens:
         raise ValueError("it has no focal length, as 'fl_x' or 'camera_angle_x'")
     pinhole = focals[0], focals[-1], _number(fields, "cx", width / 2), _number(fields, "cy", height / 2)
     keys = "k1", "k2", "k3", "k4", "p1", "p2", "k5", "k6"
-    terms = {**fields, **dict(zip(keys, fields.get("distortion_params", ()), strict=False))}
+    terms = {key: fields[key] for key in keys if key in fields}
+    terms |= zip(keys, fields.get("distortion_params", ()), strict=False)
     k1, k2, k3, k4, p1, p2, k5, k6 = (_number(terms, key, 0.0) for key in keys)
     if model in _FISHEYE or str(fields.get("is_fisheye")).lower() in ("true", "1"):
         return checked_lens("OPENCV_FISHEYE", width, height, (*pinhole, k1, k2, k3, k4))
@@ -230,7 +250,7 @@ def _pose(entry: Any, flip: np.ndarray = _FLIP_Y_AND_Z) -> np.ndarray | str:
     """`cam_from_world`, or the reason that there is none."""
     try:
         matrix = np.array(entry, np.float64).reshape(-1, 4)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, OverflowError):
         matrix = np.empty((0, 4))
     if len(matrix) not in (3, 4):
         raise ValueError("its transform_matrix is not 3 or 4 rows of 4 numbers")
@@ -243,13 +263,14 @@ def _points(source: Path, name: object) -> Points | None:
     if not name:
         return None
     with _explained(source):
-        path = _resolve(name, source.parent)
+        path = _moved(_resolve(name, source.parent), source.parent)
     if not path.is_file():
         log.warning("%s names the points %s, which are missing.", source, path)
         return None
     from splatworks.formats.ply import read_vertices
 
     vertices, _ = read_vertices(path)
+    check_count(path, len(vertices), MAX_POINTS, "points", "Thin the point cloud")
     columns = set(vertices.dtype.names or ())
     if not columns >= {"x", "y", "z"}:
         raise SplatworksError(f"{path} has no x, y and z. Give a point cloud, or remove ply_file_path from {source}.")
@@ -259,5 +280,5 @@ def _points(source: Path, name: object) -> Points | None:
         rgb = np.nan_to_num(np.column_stack([vertices[channel] for channel in ("red", "green", "blue")]))
         top = rgb.max(initial=0)
         rgb = rgb * (255.0 if rgb.dtype.kind == "f" and top <= 1 else 1 / 257 if top > 255 else 1.0)
-    finite = np.isfinite(xyz).all(axis=1)
+    finite = in_range(xyz)
     return Points(xyz[finite], rgb[finite].round().clip(0, 255).astype(np.uint8)) if finite.any() else None

@@ -7,6 +7,12 @@ import numpy as np
 
 from splatworks.geometry.camera import Camera
 
+# Reasons for leaving something out that never was one of the capture's photos, so that `--holdout N` does not count it.
+MISSING, NO_POSE, NO_FOOTAGE = "is missing", "has no pose", "has no footage"
+IN_NO_SPLIT = "is in neither the training nor the test split"
+UNSUPPORTED = "is not in a supported picture format"
+UNCOUNTED = frozenset({MISSING, NO_POSE, NO_FOOTAGE, IN_NO_SPLIT, UNSUPPORTED})
+
 
 @dataclass(frozen=True)
 class Lens:

@@ -1,9 +1,11 @@
 """The photos that a run trains on."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from splatworks.capture.lenses import views_of
+from splatworks.capture.picture_files import UnreadablePicture, bit_depth
 from splatworks.capture.types import Photo, View
 from splatworks.errors import SplatworksError
 from splatworks.progress import log
@@ -28,6 +30,7 @@ def readable(
     views = [view for view in views if view.photo.name not in left_out]
     _check_enough(photos_of(views), source)
     tell_left_out(left_out)
+    tell_if_narrowed([photo.path for photo in photos_of(views) if photo.path])
     return views, [photo for photo in held_out if photo.name not in left_out], left_out
 
 
@@ -46,6 +49,14 @@ def _check_enough(train: Sequence[Photo], source: Path) -> None:
             f"{source} leaves {len(train)} readable photos for training, and depth takes at least 2. "
             "Add photos, or hold out fewer."
         )
+
+
+def tell_if_narrowed(files: Sequence[Path]) -> None:
+    for file in files:
+        with suppress(UnreadablePicture):
+            if (bits := bit_depth(file)) > 8:
+                log.info("Pictures such as %s have %d bits a channel. They are scaled to 8 for training.", file, bits)
+                return
 
 
 def tell_left_out(left_out: dict[str, str], shown: int = 10) -> None:

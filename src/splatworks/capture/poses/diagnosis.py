@@ -15,7 +15,8 @@ def no_parallax(source: Path) -> SplatworksError:
     """The error for a camera that stayed where it was."""
     return SplatworksError(
         f"{source} has no parallax: the camera stands still or turns on the spot, so depth cannot be measured. "
-        "Walk around the subject, or step sideways between shots."
+        "Walk around the subject, or step sideways between shots. If it is the subject that turns, "
+        "use `splatworks scan`."
     )
 
 

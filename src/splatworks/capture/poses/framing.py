@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from splatworks.capture.outliers import remoteness
 from splatworks.capture.types import Tracks
 
 CAMERA_DISTANCE = 4.0  # from the origin to the median camera
@@ -14,11 +15,7 @@ def centers(poses: np.ndarray) -> np.ndarray:
 
 def far_flung(poses: np.ndarray, xyz: np.ndarray) -> np.ndarray:
     """Which cameras (P,) stand absurdly far from both the other cameras and the points (N, 3)."""
-    positions = centers(poses)
-    middle = np.median(positions, axis=0)
-    distance = np.linalg.norm(positions - middle, axis=1)
-    reach = max(np.percentile(distance, 85, method="lower"), np.median(np.linalg.norm(xyz - middle, axis=1)))
-    return distance > 8 * reach
+    return remoteness(centers(poses), xyz) > 8
 
 
 def stand_upright(poses: np.ndarray, xyz: np.ndarray, tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:

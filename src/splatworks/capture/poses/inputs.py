@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from splatworks.capture import video
-from splatworks.capture.assemble import image_folder
-from splatworks.capture.pictures import find_mask, list_photos
+from splatworks.capture.assemble import photo_folder
+from splatworks.capture.limits import MAX_UNPOSED_PHOTOS
+from splatworks.capture.masks import find_masks
+from splatworks.capture.picture_files import list_photos, unread_pictures
 from splatworks.errors import SplatworksError
 from splatworks.files import atomic
 
@@ -23,22 +25,30 @@ def scratch_folder(run: Path) -> Path:
 
 
 def gather(
-    source: Path, run: Path, settings: object, choose_frames: Callable[[Path], list[int]], keep: bool
+    source: Path,
+    run: Path,
+    settings: object,
+    choose_frames: Callable[[Path], list[int]],
+    keep: bool,
+    limit: int = MAX_UNPOSED_PHOTOS,
 ) -> tuple[str, Path, dict[str, Path | None]]:
     """The kind of capture, the folder of its pictures, and their masks by name. Claims the scratch folder."""
     work = scratch_folder(run)
     if source.is_dir():
-        kind, folder = "photos", image_folder(source) or source
+        kind, folder = "photos", photo_folder(source)
         outputs = run.resolve()
         is_nested = folder.resolve() in outputs.parents  # then the run's own pictures are no input
-        paths = [path for path in list_photos(folder) if not (is_nested and outputs in path.resolve().parents)]
+        paths = [
+            path for path in list_photos(folder, limit=limit) if not (is_nested and outputs in path.resolve().parents)
+        ]
         names = [path.relative_to(folder).as_posix() for path in paths]
         if len(names) < 3:
+            unread = next((f" ({name} {reason})" for name, reason in unread_pictures(folder).items()), "")
             raise SplatworksError(
-                f"{folder} has {len(names)} photos, and finding poses takes at least 3. Give a folder of 20 or more "
-                "JPEG, PNG, HEIC, AVIF, WebP or TIFF pictures, or a video file."
+                f"{folder} has {len(names)} photos{unread}, and finding poses takes at least 3. "
+                "Give a folder of 20 or more JPEG, PNG, HEIC, AVIF, WebP or TIFF pictures, or a video file."
             )
-        masks = [find_mask(folder, name) for name in names]
+        masks = find_masks(folder, names)
         claim(work, [*paths, *filter(None, masks)], [settings, names])
     elif source.exists():
         kind, folder = "video", run / "images"

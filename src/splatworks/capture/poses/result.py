@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from splatworks.capture.arrays import load_arrays
+from splatworks.capture.picture_files import unread_pictures
 from splatworks.capture.types import Capture, Lens, Photo, Points, Tracks
 from splatworks.files import atomic
 
@@ -20,12 +22,12 @@ def save_result(path: Path, photos: list[Photo], points: Points, left_out: dict[
 
 def load_result(path: Path, kind: str, folder: Path, masks: dict[str, Path | None]) -> Capture:
     """The capture, for pictures in `folder` with these masks by name."""
-    with np.load(path, allow_pickle=False) as file:
-        text = json.loads(str(file["text"]))
-        lenses = {name: Lens(**{**lens, "params": tuple(lens["params"])}) for name, lens in text["lenses"].items()}
-        photos = [
-            Photo(name, lens, pose, folder / name, masks[name], upright=True)
-            for (name, lens), pose in zip(lenses.items(), file["poses"], strict=True)
-        ]
-        points = Points(file["xyz"], file["rgb"], Tracks(file["point"], file["photo"], file["xy"]))
-    return Capture(kind, photos, points, text["left_out"])
+    file = load_arrays(path, f"Delete {path.parent}, and run the command again.")
+    text = json.loads(str(file["text"]))
+    lenses = {name: Lens(**{**lens, "params": tuple(lens["params"])}) for name, lens in text["lenses"].items()}
+    photos = [
+        Photo(name, lens, pose, folder / name, masks[name], upright=True)
+        for (name, lens), pose in zip(lenses.items(), file["poses"], strict=True)
+    ]
+    points = Points(file["xyz"], file["rgb"], Tracks(file["point"], file["photo"], file["xy"]))
+    return Capture(kind, photos, points, text["left_out"] | (unread_pictures(folder) if kind == "photos" else {}))

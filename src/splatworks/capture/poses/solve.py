@@ -9,6 +9,7 @@ import pycolmap
 from pycolmap import Reconstruction
 
 from splatworks import progress
+from splatworks.capture.outliers import FAR_AWAY
 from splatworks.capture.poses import diagnosis, framing
 from splatworks.capture.poses.features import Features
 from splatworks.capture.poses.mapping import build_model
@@ -53,7 +54,7 @@ def solve(source: str, folder: str, names: list[str], masks: list[str | None], r
     if len(placed) < needed:
         raise diagnosis.too_few_placed(Path(source), len(placed), counts, inliers)
 
-    reasons = diagnosis.why_not_placed(placed, counts, inliers) | dict.fromkeys(strays, "placed implausibly far away")
+    reasons = diagnosis.why_not_placed(placed, counts, inliers) | dict.fromkeys(strays, FAR_AWAY)
     left_out |= {names[i]: reason for i, reason in reasons.items()}
     xyz, rgb, tracks = _points(model, placed, devices, features_of)
     poses, xyz = framing.stand_upright(poses_of(model, placed), xyz, tracks)

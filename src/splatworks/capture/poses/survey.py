@@ -13,8 +13,10 @@ import numpy as np
 from PIL.ExifTags import IFD, Base
 
 from splatworks import progress
+from splatworks.capture.arrays import load_arrays
 from splatworks.capture.picture_files import UnreadablePicture, _open, decode, decode_mask, picture_size
 from splatworks.capture.poses.features import Features, detect
+from splatworks.capture.profiles import DAMAGE
 from splatworks.errors import SplatworksError
 from splatworks.files import atomic
 
@@ -83,16 +85,15 @@ def survey(
     import cv2
 
     if cache.exists():
-        with np.load(cache, allow_pickle=False) as file:
-            return Device(**json.loads(str(file["device"])))
+        return Device(**json.loads(str(load_arrays(cache)["device"])))
     try:
         device = read_device(path, upright=upright)
         picture = decode(path, upright=upright, size=device.working_size)
+        counts = decode_mask(mask, (device.width, device.height), upright=upright) if mask else None
     except UnreadablePicture as error:
         return error.reason
     usable = None if picture.alpha is None else picture.alpha > 127
-    if mask:
-        counts = decode_mask(mask, (device.width, device.height), upright=upright)
+    if counts is not None:
         counts = cv2.resize(counts, device.working_size, interpolation=cv2.INTER_AREA) == 255
         usable = counts if usable is None else usable & counts
     features = find(picture.rgb, usable) if find else detect(picture.rgb, usable, _FEATURES)
@@ -105,15 +106,15 @@ def survey(
 
 def load_features(cache: Path) -> Features:
     """What `survey` found."""
-    with np.load(cache, allow_pickle=False) as file:
-        return Features(file["xy"], file["descriptors"], file["rgb"])
+    file = load_arrays(cache)
+    return Features(file["xy"], file["descriptors"], file["rgb"])
 
 
 def read_device(path: Path, *, upright: bool = True) -> Device:
     """The device according to the file's header. Absent or absurd metadata gives no focal length."""
     width, height = picture_size(path, upright=upright)
     label, focal = "", math.nan
-    with _open(path) as image, suppress(OSError, ValueError, TypeError, KeyError, SyntaxError, ZeroDivisionError):
+    with _open(path) as image, suppress(*DAMAGE):
         exif = image.getexif()
         tags = {**exif, **exif.get_ifd(IFD.Exif)}
         label = " ".join(str(tags.get(tag, "")) for tag in (Base.Make, Base.Model, Base.FocalLength))

@@ -10,6 +10,7 @@ from splatworks.capture import video
 from splatworks.capture.assemble import with_object_poses
 from splatworks.capture.child import run_child
 from splatworks.capture.datasets import open_dataset
+from splatworks.capture.limits import MAX_TURNTABLE_PHOTOS, check_count
 from splatworks.capture.poses.inputs import claim, gather, one_thread_per_library, scratch_folder
 from splatworks.capture.turntable.handover import load_turntable
 from splatworks.capture.turntable.refusal import nothing_turns
@@ -42,7 +43,7 @@ def pose_turntable(source: Path, run: Path, *, seed: int, board: str | None = No
         if board is not None:
             progress.log.warning("%s has poses, which give the scale, so the board is not used.", source)
         return _posed(source, capture, result)
-    kind, folder, masks = gather(source, run, [_METHOD, seed, board], _choose_frames, keep)
+    kind, folder, masks = gather(source, run, [_METHOD, seed, board], _choose_frames, keep, MAX_TURNTABLE_PHOTOS)
     if not result.exists():
         shots = [(name, folder / name, mask) for name, mask in masks.items()]
         with one_thread_per_library():
@@ -60,6 +61,7 @@ def _choose_frames(source: Path) -> list[int]:
 
 def _posed(source: Path, capture: Capture, result: Path) -> Turntable:
     capture, motion = _with_motion(source, replace(capture, points=None))
+    check_count(source, len(capture.photos), MAX_TURNTABLE_PHOTOS, "pictures for a scan", "Keep a few hundred")
     if len(capture.photos) < 3:
         raise SplatworksError(
             f"{source} has {len(capture.photos)} posed pictures, and a scan takes at least 3. Add more."
