@@ -1,5 +1,6 @@
 """Fused surfaces against the solids whose exact depth maps they came from. Errors are in voxels."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -33,6 +34,17 @@ def test_a_sphere_is_exact_closed_and_coloured_without_its_background(views):
     assert is_closed(mesh)
     assert volume_of(mesh) == pytest.approx(4 / 3 * np.pi * 0.8**3, rel=2e-3)
     assert np.abs(mesh.rgb / 255 - paint(mesh.vertices)).max() < 0.02
+
+
+def test_depth_maps_are_held_one_at_a_time(views):
+    def copies():
+        held = []
+        for view in views[::4]:
+            assert sum(depth() is not None for depth in held) <= 1
+            held.append(weakref.ref((view := replace(view, depth=view.depth.copy())).depth))
+            yield view
+
+    assert len(fuse(copies(), BOUNDS, resolution=32).views) == len(views[::4])
 
 
 def test_noise_averages_out_without_bias(views):

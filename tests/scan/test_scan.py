@@ -1,6 +1,7 @@
 """Whole scans of the ray-cast boxes, turning on a textured platter before clutter, with supplied poses."""
 
 import json
+import shutil
 import signal
 from unittest.mock import patch
 
@@ -143,6 +144,17 @@ def test_the_command_keeps_the_platter_and_closes_the_base(capture, tmp_path, ca
     assert min(mesh.extents[[0, 2]]) > 1.7 * PLATTER
 
 
+def test_a_finished_run_is_meshed_again_without_training(capture, result, tmp_path):
+    run = shutil.copytree(result.folder, tmp_path / "run")
+    with pytest.raises(SplatworksError, match="Add --resume to mesh it again"):
+        scan(capture, run, close_base=True, **OPTIONS)
+    with patch.object(TurntableTrainer, "take_step", lambda _: pytest.fail("it trained")):
+        closed = scan(capture, run, resume=True, close_base=True, **OPTIONS)
+        assert trimesh.load(closed.mesh, process=False).is_watertight and info(run)["settings"]["close_base"]
+        assert closed.mesh.read_bytes() != result.mesh.read_bytes()
+        assert scan(capture, run, resume=True, **OPTIONS).mesh.read_bytes() == result.mesh.read_bytes()
+
+
 def test_cut_outs_need_no_background(tmp_path):
     capture = write_capture(tmp_path / "capture", [turning.photo(camera, None) for camera in CAMERAS])
     found = scan(capture, tmp_path / "run", **OPTIONS | {"steps": 200})
@@ -151,8 +163,8 @@ def test_cut_outs_need_no_background(tmp_path):
 
 def test_nothing_is_replaced_unasked(capture, result, tmp_path):
     assert scan(capture, result.folder, resume=True, **OPTIONS) == result
-    with pytest.raises(SplatworksError, match="close_base was False"):
-        scan(capture, result.folder, resume=True, close_base=True, **OPTIONS)
+    with pytest.raises(SplatworksError, match="keep_platter was False"):
+        scan(capture, result.folder, resume=True, keep_platter=True, close_base=True, **OPTIONS)
     (tmp_path / "masks").mkdir()
     with pytest.raises(SplatworksError, match="masks exists already"):
         scan(capture, tmp_path)

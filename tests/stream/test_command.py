@@ -20,6 +20,7 @@ from splatworks.formats.video import write_video
 from splatworks.jobs.stream.encoder import Encoder
 
 CAMERAS = stream_studio.cameras(9, 100, (96, 64))
+BIG = stream_studio.Ball(0.8, (1.0, 0.6, 0.4), lambda frame: stream_studio.circling(frame) if frame < 3 else None)
 OPTIONS = {"quality": "draft", "steps": 200, "max_splats": 2500, "segment": 4, "holdout": "cam04", "frames": "1:7"}
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items()]
 
@@ -125,6 +126,28 @@ def test_distorted_lenses_and_mixed_sizes(capture, tmp_path):
     write_video(source / "cam02.mp4", [stream_studio.picture(larger, [CIRCLING], i) for i in range(3)], fps=30)
     result = splatworks.stream(source, tmp_path / "run", **OPTIONS | {"frames": None, "holdout": None, "steps": 60})
     assert result.frames == 3 and result.psnr is None and open_stream(result.video).frame(2).motion.any()
+
+
+def test_cut_outs_are_empty_around_the_subject_which_may_leave(tmp_path):
+    for index, camera in enumerate(CAMERAS):
+        (tmp_path / "capture" / f"cam{index:02}").mkdir(parents=True)
+        for frame in range(4):
+            pixels = stream_studio.picture(camera, [BIG], frame)
+            alpha = (pixels != stream_studio.picture(camera, [], frame)).any(2) * np.uint8(255)
+            Image.fromarray(np.dstack([pixels, alpha])).save(tmp_path / "capture" / f"cam{index:02}" / f"{frame}.png")
+    stream_studio.write_calibration(tmp_path / "capture", CAMERAS)
+    result = splatworks.stream(tmp_path / "capture", tmp_path / "run", **OPTIONS | {"frames": None, "segment": 3})
+    assert min(frame["psnr"] for frame in result.report["held_out"]["frames"]) > 22
+    drawn = splatworks.render(result.video, tmp_path / "drawn", background="black", frames=2).files[4]
+    assert np.array(Image.open(drawn))[:, :15].max() < 10
+
+
+def test_lpips_is_given_for_each_frame_and_camera(capture, run, monkeypatch):
+    monkeypatch.setattr("splatworks.jobs.evaluate.load_lpips", lambda *_: lambda ours, truth, _: float(truth.mean()))
+    scores = splatworks.evaluate(run, capture, holdout="cam04", frames="2:4", lpips=True)
+    means = [frame.rgb().mean() for frame in read_frames(capture / "cam04.mp4")][2:4]
+    assert [frame.lpips for frame in scores.frames] == pytest.approx(means)
+    assert scores.lpips == scores.views[0].lpips == pytest.approx(np.mean(means))
 
 
 def test_cameras_without_calibration_are_posed(tmp_path):

@@ -6,8 +6,9 @@ import torch
 from captures import trainer_for, write_capture
 from PIL import Image
 
-from splatworks import rasterize
+from splatworks import SplatworksError, rasterize
 from splatworks.kernels.devices import CPU
+from splatworks.training import density
 from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe
 
@@ -34,6 +35,19 @@ def test_the_budget_is_reached_and_never_passed(tmp_path, budget):
     counts = trainer.history[:, 1]
     assert counts[0] <= budget / 2 and counts.max() == budget
     assert len(scene_of(trainer)) == counts[-1] >= 0.95 * budget
+
+
+def test_pruning_never_leaves_nothing():
+    nothing = torch.zeros(50)
+    kept, _ = density.choose(nothing > 0, (nothing, nothing, nothing), 100, Recipe(200, 50), views=4)
+    assert len(kept) == 50
+
+
+def test_a_loss_that_is_not_finite_stops_training(tmp_path):
+    trainer = trainer_for(CPU, write_capture(tmp_path), Recipe(5, 100))
+    trainer.exposures.state[:] = np.nan
+    with pytest.raises(SplatworksError, match="not finite at step 0"):
+        trainer.run()
 
 
 def test_masked_pixels_have_no_say(tmp_path):

@@ -5,13 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from splatworks.capture.assemble import attach_pictures, image_folder, in_object_frame
+from splatworks.capture.assemble import attach_pictures, in_object_frame, photo_folder
 from splatworks.capture.datasets import open_dataset, split
 from splatworks.capture.picture_files import without_suffix
 from splatworks.capture.types import Capture, Photo
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.kernels import devices
+from splatworks.kernels.backend import Backend
 from splatworks.progress import log
+from splatworks.runs.lpips import load_lpips
+from splatworks.runs.photos import tell_left_out
 from splatworks.runs.pictures import picture_paths
 from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, run_of, stream_file
 from splatworks.runs.scoring import Scores, score
@@ -31,9 +34,10 @@ def evaluate(
     holdout: int | str | Sequence[str] | None = None,
     frames: Frames = None,
     offsets: "Offsets" = None,
+    lpips: bool | str = False,
     device: str = "auto",
-) -> "Scores | StreamScores":
-    """PSNR and SSIM of a scene against a capture's photos, or of a stream against its cameras' footage.
+) -> Scores:
+    """PSNR, SSIM and perhaps LPIPS of a scene against a capture's photos, or of a stream against its cameras' footage.
 
     Args:
         scene: a scene or stream file, a run folder or splats.
@@ -41,21 +45,28 @@ def evaluate(
         holdout: the photos to score, as for `reconstruct`. By default the data set's test split, or else all.
         frames: for a stream, "A:B:STEP". By default all.
         offsets: for a stream, as for `stream`. By default those of its run.
+        lpips: True for LPIPS on VGG as its authors define it, or "3dgs" for the number that the code of 3DGS gives.
+            It needs the extra `splatworks[lpips]`.
     """
+    backend = devices.choose(device)
     if path := stream_file(scene):
-        return _evaluate_stream(path, Path(capture), holdout, frames, offsets, device)
+        return _evaluate_stream(path, Path(capture), holdout, frames, offsets, backend, lpips)
     if frames is not None or offsets is not None:
         raise SplatworksError("--frames and --offsets are for streams. Leave them out, or give a .gsv file.")
-    drawable = open_scene(scene, devices.choose(device))
+    drawable = open_scene(scene, backend)
     posed = in_object_frame(open_dataset(Path(capture)) or _posed_by_run(scene, Path(capture)), Path(capture))
-    if scores := score(drawable, _within_own_masks(scene, _to_score(posed, holdout))):
+    photos = _within_own_masks(scene, _to_score(posed, holdout))
+    if scores := score(drawable, photos, lpips=load_lpips(lpips, backend.device)):
         return scores
     raise SplatworksError(f"The masks of {capture} are all black, so nothing can be scored. White marks what counts.")
 
 
 def _to_score(posed: Capture, holdout: int | str | Sequence[str] | None) -> list[Photo]:
+    tell_left_out(posed.left_out)
     if photos := split(posed, holdout)[1]:
         return photos
+    if holdout is not None and str(holdout).strip() != "0":
+        raise SplatworksError(f"No photo that --holdout {holdout} names can be scored. Choose others.")
     log.info("Scoring all %d photos, whether they were trained on or not. --holdout picks some.", len(posed.photos))
     return posed.photos
 
@@ -74,7 +85,13 @@ def _within_own_masks(scene: SceneSource, photos: list[Photo]) -> list[Photo]:
 
 
 def _evaluate_stream(
-    path: Path, source: Path, holdout: int | str | Sequence[str] | None, frames: Frames, offsets: "Offsets", device: str
+    path: Path,
+    source: Path,
+    holdout: int | str | Sequence[str] | None,
+    frames: Frames,
+    offsets: "Offsets",
+    backend: Backend,
+    lpips: bool | str,
 ) -> "StreamScores":
     from splatworks.capture.rig import calibration, open_rig
     from splatworks.runs.stream_scoring import score_stream
@@ -88,7 +105,9 @@ def _evaluate_stream(
         raise SplatworksError(
             f"{source} has no calibration. Add one, or leave {path.name} in its run folder, which has the cameras."
         )
-    return score_stream(stream, numbers, rig, _to_score(posed, holdout), devices.choose(device))
+    return score_stream(
+        stream, numbers, rig, _to_score(posed, holdout), backend, lpips=load_lpips(lpips, backend.device)
+    )
 
 
 def _posed_by_run(scene: SceneSource, source: Path) -> Capture:
@@ -98,5 +117,7 @@ def _posed_by_run(scene: SceneSource, source: Path) -> Capture:
             f"{source} has no camera poses. Give a posed data set, or leave the scene in its run folder, "
             "whose cameras are then used."
         )
-    posed = attach_pictures(cameras, (image_folder(source) or source) if source.is_dir() else run.path / "images")
-    return replace(posed, photos=[replace(photo, upright=True) for photo in posed.photos])
+    # The run's own reasons tell which photos its --holdout counted.
+    left_out = run.read_report().get("capture", {}).get("left_out", {}) if run.report.exists() else {}
+    folder = photo_folder(source) if source.is_dir() else run.path / "images"
+    return attach_pictures(replace(cameras, left_out=left_out), folder)

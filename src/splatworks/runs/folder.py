@@ -1,6 +1,7 @@
 """A run's folder, and the record of what the run cost."""
 
 import json
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -76,6 +77,11 @@ class RunFolder:
         return self.work / "export.npz"
 
     @property
+    def trained(self) -> Path:
+        """A folder with a finished scan's start and last checkpoint, from which it can be meshed again."""
+        return self.work / "trained"
+
+    @property
     def has_started(self) -> bool:
         return self.start.exists() or self.report.exists()
 
@@ -93,6 +99,7 @@ class RunFolder:
         if self.is_scan:
             for file in *self.masks.rglob("*.png"), self.mesh, self.textured_mesh:
                 file.unlink(missing_ok=True)
+        shutil.rmtree(self.trained, ignore_errors=True)
 
     def drop_checkpoints(self) -> None:
         self.export_checkpoint.unlink(missing_ok=True)
@@ -125,6 +132,17 @@ class RunFolder:
         if not (isinstance(report, dict) and {"job", "summary", "settings"} <= report.keys()):
             raise SplatworksError(f"{self.report} was not written by Splatworks. Give a run's folder.")
         return report
+
+    def keep_training(self) -> None:
+        self.trained.mkdir(exist_ok=True)
+        for file in self.start, self.checkpoint:  # without a start, the run counts as finished
+            file.replace(self.trained / file.name)
+
+    def reopen(self) -> None:
+        """Undo `keep_training`, so that the run is unfinished again."""
+        if all((self.trained / file.name).is_file() for file in (self.start, self.checkpoint)):
+            for file in self.checkpoint, self.start:
+                (self.trained / file.name).replace(file)
 
     def finish(self) -> None:
         """Drop what only a resume needs. Found poses stay, so that a run with other settings can reuse them."""

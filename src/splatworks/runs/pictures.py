@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from splatworks import progress
+from splatworks.capture.names import folded
 from splatworks.capture.picture_files import without_suffix
 from splatworks.capture.types import Photo
 from splatworks.files import atomic
@@ -20,7 +21,7 @@ def picture_paths(photos: Sequence[Photo], folder: Path) -> list[Path]:
     """By stem; where stems repeat, with the photos' folders; and where that is not enough, with their suffixes too."""
     stems = [without_suffix(photo.name) for photo in photos]
     for names in [stem.rpartition("/")[2] for stem in stems], stems:
-        if max(Counter(name.casefold() for name in names).values()) == 1:
+        if max(Counter(folded(name) for name in names).values()) == 1:
             return [folder / f"{name}.png" for name in names]
     return [folder / f"{photo.name}.png" for photo in photos]
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from splatworks.capture.pictures import planes_over_white
 from splatworks.capture.types import Photo, Picture
 from splatworks.report import Plot
 from splatworks.runs.folder import Stopwatch, peak_memory_bytes
 from splatworks.runs.scenes import to_bytes
+from splatworks.runs.scoring import Scores
 from splatworks.version import __version__
 
 FORMAT_VERSION = 1
@@ -28,14 +30,19 @@ def report_of(job: str, summary: dict[str, Any], sections: dict[str, Any], clock
     }
 
 
+def held_out_summary(scores: Scores | None) -> dict[str, Any]:
+    if scores is None:
+        return {}
+    return {"held_out_psnr": scores.psnr, "held_out_ssim": scores.ssim, "colour_fitted_psnr": scores.fitted_psnr}
+
+
 def photos_to_show(train: Sequence[Photo], held_out: Sequence[Photo]) -> Sequence[Photo]:
     pool = held_out or train
     return pool[:: -(-len(pool) // _FIGURES)]
 
 
 def comparison(picture: Picture, rendered: np.ndarray) -> dict[str, np.ndarray]:
-    photo = picture.rgb if picture.alpha is None else picture.rgb + np.minimum(255 - picture.alpha, 255 - picture.rgb)
-    photo, ours = np.ascontiguousarray(photo.transpose(1, 2, 0)), to_bytes(rendered)
+    photo, ours = np.ascontiguousarray(planes_over_white(picture).transpose(1, 2, 0)), to_bytes(rendered)
     difference = np.minimum(np.maximum(photo, ours) - np.minimum(photo, ours), 63) * 4
     return {"Photo": photo, "Scene": ours, "Difference, four times": difference}
 

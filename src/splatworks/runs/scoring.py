@@ -1,4 +1,4 @@
-"""PSNR and SSIM of a scene against photos: at full resolution, over white, with nothing fitted to the photos."""
+"""A scene's scores against photos: at full resolution and over white. Only `fitted_psnr` fits anything to them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,30 +8,45 @@ import numpy as np
 
 from splatworks import progress
 from splatworks.capture.lenses import coverage, prepare_lenses
-from splatworks.capture.pictures import load_photo
+from splatworks.capture.picture_files import UnreadablePicture
+from splatworks.capture.pictures import load_photo, planes_over_white
 from splatworks.capture.types import Photo, Picture
 from splatworks.kernels import layout
 from splatworks.kernels.backend import Backend, Buffers
 from splatworks.rendering.scene import Scene
+from splatworks.runs.lpips import Lpips
+from splatworks.runs.photos import tell_left_out
 from splatworks.runs.scenes import WHITE, photograph
 from splatworks.training.picture_cache import upload_picture
+
+_FIT_SIDE = 120  # rows that a change of colour is fitted to, at least
+_STRIP = 2**16  # pixels that are compared at a time
 
 
 @dataclass(frozen=True)
 class ViewScore:
-    """One photo's PSNR in decibels, at most 100, and its SSIM."""
+    """One photo's scores, as in `Scores`. PSNR is in decibels, and at most 100."""
 
     name: str
     psnr: float
     ssim: float
+    fitted_psnr: float
+    lpips: float | None
 
 
 @dataclass(frozen=True)
 class Scores:
-    """The means over `views`."""
+    """The means over `views`.
+
+    Attributes:
+        fitted_psnr: after the affine change of colour that brings each render closest to its photo.
+        lpips: None unless it was asked for.
+    """
 
     psnr: float
     ssim: float
+    fitted_psnr: float
+    lpips: float | None
     views: list[ViewScore]
 
 
@@ -47,23 +62,71 @@ def compare(rendered: np.ndarray, picture: Picture, backend: Backend, buffers: B
     return -10 * math.log10(max(sums[layout.SQUARED_ERROR] / counted, 1e-10)), sums[layout.SIMILARITY] / counted
 
 
+def score_view(
+    photo: Photo, picture: Picture, rendered: np.ndarray, backend: Backend, buffers: Buffers, lpips: Lpips | None
+) -> ViewScore | None:
+    """None if the picture has no pixel that counts."""
+    if not (plain := compare(rendered, picture, backend, buffers)):
+        return None
+    truth, counts = planes_over_white(picture).transpose(1, 2, 0), None if picture.mask is None else picture.mask > 0
+    fitted = _fitted_psnr(rendered, truth, counts)
+    return ViewScore(photo.name, *plain, fitted, lpips(rendered, truth, counts) if lpips else None)
+
+
+def means(views: Sequence[ViewScore]) -> tuple[float, float, float, float | None]:
+    """Of the four scores."""
+    psnr, ssim, fitted = np.mean([(view.psnr, view.ssim, view.fitted_psnr) for view in views], axis=0).tolist()
+    distances = [view.lpips for view in views if view.lpips is not None]
+    return psnr, ssim, fitted, float(np.mean(distances)) if distances else None
+
+
+def within(picture: Picture, covered: np.ndarray | None) -> Picture:
+    """The picture with its mask narrowed to the `coverage` of its lens."""
+    if covered is None:
+        return picture
+    return Picture(picture.rgb, picture.alpha, covered * (np.uint8(255) if picture.mask is None else picture.mask))
+
+
 def score(
-    scene: Scene, photos: Sequence[Photo], observe: Callable[[Photo, Picture, np.ndarray], None] | None = None
+    scene: Scene,
+    photos: Sequence[Photo],
+    observe: Callable[[Photo, Picture, np.ndarray], None] | None = None,
+    lpips: Lpips | None = None,
 ) -> Scores | None:
     """None if no photo has a pixel that counts. `observe` is shown each photo, its pixels and its render."""
-    views, buffers = [], scene.backend.buffers()
+    views, damaged, buffers = [], {}, scene.backend.buffers()
     prepare_lenses(photos)
     with progress.task("Scoring", len(photos)) as update:
         for done, photo in enumerate(photos):
-            picture, rendered = load_photo(photo), photograph(scene, photo)
-            if (covered := coverage(photo)) is not None:
-                mask = covered * (np.uint8(255) if picture.mask is None else picture.mask)
-                picture = Picture(picture.rgb, picture.alpha, mask)
-            if scores := compare(rendered, picture, scene.backend, buffers):
-                views.append(ViewScore(photo.name, *scores))
+            try:
+                picture = within(load_photo(photo), coverage(photo))
+            except UnreadablePicture as error:
+                damaged[photo.name] = error.reason
+                if len(damaged) == len(photos):
+                    raise
+                continue
+            rendered = photograph(scene, photo)
+            if view := score_view(photo, picture, rendered, scene.backend, buffers, lpips):
+                views.append(view)
             if observe:
                 observe(photo, picture, rendered)
             update(done + 1)
-    if not views:
-        return None
-    return Scores(float(np.mean([v.psnr for v in views])), float(np.mean([v.ssim for v in views])), views)
+    tell_left_out(damaged)
+    return Scores(*means(views), views) if views else None
+
+
+def _fitted_psnr(rendered: np.ndarray, truth: np.ndarray, counts: np.ndarray | None) -> float:
+    height, width, _ = truth.shape
+    counts = np.ones((height, width), bool) if counts is None else counts
+    stride = max(1, math.isqrt(np.count_nonzero(counts) * height // width) // _FIT_SIDE)
+    sample = np.s_[::stride, ::stride]
+    ours, theirs = rendered[sample][counts[sample]].astype(float), truth[sample][counts[sample]] / 255
+    matrix = np.linalg.lstsq(np.column_stack([ours, np.ones(len(ours))]), theirs, rcond=None)[0].astype(np.float32)
+    error, step = 0.0, max(1, _STRIP // width)
+    for rows in (np.s_[top : top + step] for top in range(0, height, step)):
+        planes = matrix[:3].T @ rendered[rows].reshape(-1, 3).T + matrix[3, :, None]
+        planes.clip(0, 1, out=planes)
+        planes -= truth[rows].transpose(2, 0, 1).reshape(3, -1) * np.float32(1 / 255)
+        planes *= counts[rows].ravel()
+        error += float(np.vdot(planes, planes))
+    return -10 * math.log10(max(error / (3 * np.count_nonzero(counts)), 1e-10))

@@ -11,7 +11,7 @@ from splatworks.errors import SplatworksError
 from splatworks.runs.folder import RunFolder
 
 QUALITIES = ("draft", "standard", "best")
-_LIMITS = {"steps": (1, 10**7), "max_splats": (16, 5 * 10**7), "downscale": (1, 1024), "sh_degree": (0, 3)}
+_LIMITS = {"steps": (1, 10**6), "max_splats": (16, 5 * 10**7), "downscale": (1, 1024), "sh_degree": (0, 3)}
 _LIMITS["segment"] = 1, 10**6
 _COMPRESSIONS = 0.1, 100
 _LAST_FRAME = 2**31

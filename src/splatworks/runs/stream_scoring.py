@@ -15,8 +15,9 @@ from splatworks.capture.types import Photo, Picture
 from splatworks.errors import SplatworksError
 from splatworks.formats.gsv import Stream
 from splatworks.kernels.backend import Backend
+from splatworks.runs.lpips import Lpips
 from splatworks.runs.scenes import photograph
-from splatworks.runs.scoring import ViewScore, compare
+from splatworks.runs.scoring import Scores, ViewScore, means, score_view, within
 from splatworks.runs.streams import FrameScene
 
 _MOVES = 10  # levels of 255 by which a pixel, averaged with its neighbours, differs from the frame scored before
@@ -31,26 +32,22 @@ class FrameScore:
     psnr: float
     ssim: float
     fitted_psnr: float
+    lpips: float | None
     moving_psnr: float | None
     flicker: float | None
 
 
 @dataclass(frozen=True)
-class StreamScores:
+class StreamScores(Scores):
     """Means over `frames`, and for each camera in `views`.
 
     Attributes:
-        fitted_psnr: after the affine change of colour that brings each render closest to its picture.
         moving_psnr: over the pixels that move. None if none do.
         flicker: the mean absolute change between consecutive renders where nothing moves, in levels of 255.
     """
 
-    psnr: float
-    ssim: float
-    fitted_psnr: float
     moving_psnr: float | None
     flicker: float | None
-    views: list[ViewScore]
     frames: list[FrameScore]
 
 
@@ -75,38 +72,35 @@ def score_stream(
     photos: Sequence[Photo],
     backend: Backend,
     observe: Callable[[FrameScene, Photo, Picture, np.ndarray], None] | None = None,
+    lpips: Lpips | None = None,
 ) -> StreamScores:
     """`observe` is shown each frame's scene, and each photo with its pixels and its render."""
     prepare_lenses(photos)
     buffers, covered = backend.buffers(), [coverage(photo) for photo in photos]
     before: dict[Photo, tuple[np.ndarray, np.ndarray]] = {}
-    frames, sums = [], np.zeros((len(photos), 2))
+    frames, by_photo = [], {photo: list[ViewScore]() for photo in photos}
     with progress.task("Scoring", len(numbers)) as update:
-        for number, pictures in rig.frames([camera_name(photo) for photo in photos], numbers):
-            scene, rows = FrameScene(stream.frame(number), backend), []
-            for photo, picture, counts in zip(photos, pictures, covered, strict=True):
+        for number, pictures in rig.posed_as(photos).frames([camera_name(photo) for photo in photos], numbers):
+            scene, views, in_time = FrameScene(stream.frame(number), backend), [], []
+            for photo, picture in zip(photos, map(within, pictures, covered), strict=True):
                 rendered, pixels = np.ascontiguousarray(photograph(scene, photo)), over_white(picture)
-                masked = Picture(picture.rgb, picture.alpha, None if counts is None else counts * np.uint8(255))
-                counts = np.ones(pixels.shape[:2], bool) if counts is None else counts
-                plain = compare(rendered, masked, backend, buffers) or (math.nan, math.nan)
-                fitted = psnr_over(_fitted(rendered, pixels, counts), pixels, counts)
-                rows.append((*plain, fitted, *_in_time(before.get(photo), rendered, pixels, counts)))
-                before[photo] = rendered, pixels
+                if view := score_view(photo, picture, rendered, backend, buffers, lpips):
+                    counts = np.ones(pixels.shape[:2], bool) if picture.mask is None else picture.mask > 0
+                    in_time.append(_in_time(before.get(photo), rendered, pixels, counts))
+                    before[photo] = rendered, pixels
+                    views.append(view)
+                    by_photo[photo].append(view)
                 if observe:
                     observe(scene, photo, picture, rendered)
-            sums += np.array(rows)[:, :2]
-            columns = np.array(rows).T
-            psnr, ssim, fitted = columns[:3].mean(1).tolist()
-            frames.append(FrameScore(number, psnr, ssim, fitted, *map(_mean, columns[3:].tolist())))
+            if not views:
+                raise SplatworksError(f"The masks of the cameras to score in {rig.path} are all black. White counts.")
+            frames.append(FrameScore(number, *means(views), *map(_mean, zip(*in_time, strict=True))))
             update(len(frames))
     if not frames:
         raise SplatworksError(f"{rig.path} ends before frame {numbers.start}. Give the footage that the stream is of.")
-    views = [
-        ViewScore(camera_name(photo), *own) for photo, own in zip(photos, (sums / len(frames)).tolist(), strict=True)
-    ]
-    psnr, ssim = (sums.mean(0) / len(frames)).tolist()
+    views = [ViewScore(camera_name(photo), *means(own)) for photo, own in by_photo.items() if own]
     moving, flicker = _mean([frame.moving_psnr for frame in frames]), _mean([frame.flicker for frame in frames])
-    return StreamScores(psnr, ssim, float(np.mean([f.fitted_psnr for f in frames])), moving, flicker, views, frames)
+    return StreamScores(*means(views), views, moving, flicker, frames)
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
@@ -116,13 +110,6 @@ def _mean(values: Sequence[float | None]) -> float | None:
 
 def _square(share: float, picture: np.ndarray) -> np.ndarray:
     return np.ones((int(share * max(picture.shape)) | 1,) * 2, np.uint8)
-
-
-def _fitted(rendered: np.ndarray, picture: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    sample = np.s_[:: max(1, len(counts) // 120), :: max(1, len(counts) // 120)]
-    ours, theirs = rendered[sample][counts[sample]].astype(float), picture[sample][counts[sample]] / 255
-    matrix = np.linalg.lstsq(np.column_stack([ours, np.ones(len(ours))]), theirs, rcond=None)[0]
-    return cv2.transform(rendered, matrix.T).clip(0, 1)
 
 
 def _in_time(

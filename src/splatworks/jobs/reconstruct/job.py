@@ -1,6 +1,5 @@
 """The stages of `reconstruct`, in order."""
 
-import json
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
@@ -23,10 +22,11 @@ from splatworks.jobs.reconstruct.sags.design import DESIGNS, SagsDesign
 from splatworks.kernels import devices
 from splatworks.progress import log
 from splatworks.runs import presets
+from splatworks.runs.budget import check_budget, roomy_splats, within_memory
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.runs.photos import check_room_for_frames, photos_of, readable, training_views
-from splatworks.runs.settings import check_compression, check_options, check_same, fingerprint
-from splatworks.training import checkpoint
+from splatworks.runs.resuming import is_finished, save_start, saved_start
+from splatworks.runs.settings import check_compression, check_options, fingerprint
 from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe
 from splatworks.training.start import Start
@@ -94,6 +94,7 @@ def reconstruct(
 
     with clock.stage("kernels"):
         backend = devices.choose(device)
+        check_budget(backend, max_splats, sh_degree)
         backend.prepare(training=True)
     with clock.stage("poses"):
         posed = in_object_frame(open_dataset(source) or _find_poses(source, run, seed, resume, overwrite), source)
@@ -110,15 +111,13 @@ def reconstruct(
 
         cameras = [view.camera for view in views]
         usual_steps, usual_splats = presets.steps_and_splats(preset, cameras, downscale, compression)
-        ply_splats = max_splats or int(presets.EXPORT_ROOM * usual_splats)
-        steps, max_splats = steps or usual_steps, max_splats or usual_splats
+        ply_splats = max_splats or min(int(presets.EXPORT_ROOM * usual_splats), roomy_splats(backend, sh_degree))
+        steps, max_splats = steps or usual_steps, max_splats or within_memory(backend, usual_splats, sh_degree)
         recipe = Recipe(steps, max_splats, downscale, sh_degree, exposure, refine_poses, antialiased, seed)
         settings = _model_settings(design, compression) | {"quality": quality, "device": backend.device.type}
         settings |= asdict(recipe)
         settings["training_photos"] = fingerprint(train)
-        if resume and not run.start.exists() and run.report.exists():
-            check_same(run, run.read_report()["settings"], settings)
-            log.info("%s is finished already.", run.path)
+        if is_finished(run, settings, resume):
             return _result(run)
         working = views[0].camera.downscaled(downscale)
         log.info(
@@ -187,15 +186,12 @@ def _start(
     run: RunFolder, capture: Capture, views: list[View], pictures: PictureCache, settings: dict[str, Any], resume: bool
 ) -> Points:
     """The start points: those of the run being resumed, or new ones, which are saved with the settings."""
-    if resume and run.start.exists():
-        saved = checkpoint.load(run.start)
-        check_same(run, json.loads(str(saved["settings"])), settings)
+    if saved := saved_start(run, settings, resume):
         return Points(saved["xyz"], saved["rgb"])
     found = start_points(capture, photos_of(views), seed=settings["seed"], views=views, pictures=pictures.get)
     gaps = gap_points(found.xyz, [view.camera for view in views], lambda i: pictures.get(views[i]))
     points = Points(np.concatenate([found.xyz, gaps.xyz]), np.concatenate([found.rgb, gaps.rgb]))
-    run.drop_checkpoints()
-    checkpoint.save(run.start, {"xyz": points.xyz, "rgb": points.rgb, "settings": np.array(json.dumps(settings))})
+    save_start(run, settings, {"xyz": points.xyz, "rgb": points.rgb})
     return points
 
 

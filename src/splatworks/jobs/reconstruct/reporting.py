@@ -10,7 +10,14 @@ from splatworks.capture.types import Photo, Picture
 from splatworks.report import Figure, write_report
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.runs.geometry import geometry_pictures
-from splatworks.runs.reporting import camera_plot, comparison, photos_to_show, progress_plots, report_of
+from splatworks.runs.reporting import (
+    camera_plot,
+    comparison,
+    held_out_summary,
+    photos_to_show,
+    progress_plots,
+    report_of,
+)
 from splatworks.runs.scenes import open_scene
 from splatworks.runs.scoring import score
 from splatworks.training.loop import Trainer
@@ -39,7 +46,7 @@ def score_and_report(
         has_export = bool(held_out) and run.own_scene != run.scene
         exported = score(open_scene(run.scene, trainer.backend), held_out) if has_export else None
     scores = scores if held_out else None
-    summary: dict[str, Any] = {"held_out_psnr": scores.psnr, "held_out_ssim": scores.ssim} if scores else {}
+    summary = held_out_summary(scores)
     summary |= {"ply_held_out_psnr": exported.psnr, "ply_held_out_ssim": exported.ssim} if exported else {}
     sizes = {file.name: file.stat().st_size for file in (run.own_scene, run.scene)}
     summary |= {"splats": len(scene), "scene_bytes": sizes[run.own_scene.name]}

@@ -1,6 +1,5 @@
 """The stages of `scan`, in order."""
 
-import json
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
@@ -29,8 +28,10 @@ from splatworks.jobs.scan.windows import Windows, window_of
 from splatworks.kernels import devices
 from splatworks.kernels.backend import Backend
 from splatworks.progress import log
+from splatworks.runs.budget import check_budget, within_memory
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.runs.photos import check_room_for_frames, photos_of, readable, training_views
+from splatworks.runs.resuming import is_finished, save_start, saved_start
 from splatworks.runs.settings import check_options, check_same, fingerprint
 from splatworks.training import checkpoint
 from splatworks.training.picture_cache import PictureCache
@@ -117,19 +118,26 @@ def scan(
         threshold: the object probability above which a surfel is the object's.
         design: the weights of the method's terms.
 
-    The other arguments are those of `reconstruct`.
+    The other arguments are those of `reconstruct`. With `resume` and another `close_base` or `threshold`, a finished
+    run is meshed again without training.
     """
     source, run, clock = Path(capture), RunFolder(Path(output)), Stopwatch()
     check_options(quality, steps=steps, max_splats=max_splats, downscale=downscale, sh_degree=sh_degree)
     if not 0.01 <= threshold <= 0.99:
         raise SplatworksError(f"--threshold is {threshold!r}. Give a probability from 0.01 to 0.99.")
+    finishing = {"close_base": close_base, "threshold": threshold}
+    if not (resume or overwrite) and run.trained.is_dir() and run.is_scan and _finishes_otherwise(run, finishing):
+        raise SplatworksError(
+            f"{run.path} holds a finished scan. Add --resume to mesh it again with these options, "
+            "or --overwrite to train again too."
+        )
     run.check(run.mesh, run.textured_mesh, run.masks, resume=resume, overwrite=overwrite)
     check_room_for_frames(source, run, overwrite)
     options = _Options(quality, seed, steps, max_splats, downscale, sh_degree, exposure, keep_platter)
-    finishing = {"close_base": close_base, "threshold": threshold}
 
     with clock.stage("kernels"):
         backend = devices.choose(device, surfels=True)
+        check_budget(backend, max_splats, sh_degree)
         backend.prepare_surfels(training=True)
     with clock.stage("poses"):
         turntable = pose_turntable(source, run.path, seed=seed, board=board, keep=resume and run.has_started)
@@ -137,7 +145,6 @@ def scan(
         turntable = replace(turntable, capture=without_object_masks(turntable.capture))
     start = _start(backend, turntable, source, run, holdout, options, design or ScanDesign(), finishing, resume, clock)
     if start is None:
-        log.info("%s is finished already.", run.path)
         return _result(run)
 
     recipe = _recipe(backend, start, turntable, options)
@@ -159,6 +166,7 @@ def scan(
                 trainer.resume(run.checkpoint)
                 clock.seconds["training"] = trainer.seconds
             trainer.run(run.checkpoint)
+            checkpoint.save(run.checkpoint, trainer.state())
         photos = [
             replace(photo, cam_from_world=trainer.refined_pose(photo.name, photo.cam_from_world))
             for photo in turntable.capture.photos
@@ -176,6 +184,7 @@ def scan(
     facts |= {"working_size": f"{working.width} x {working.height}", "left_out": start.left_out}
     sections = {"settings": start.settings | finishing, "recipe": asdict(recipe), "capture": facts}
     score_and_report(run, sections, usable, start.held_out, _degrees(turntable, usable), shape, trainer, clock)
+    run.keep_training()
     run.finish()
     return _result(run)
 
@@ -207,12 +216,12 @@ def _start(
             design, options = replace(design, background=False), replace(options, keep_platter=True)
         settings = asdict(options) | asdict(design) | {"device": backend.device.type}
         settings["training_photos"] = fingerprint(photos_of(views))
-        if resume and not run.start.exists() and run.report.exists():
-            check_same(run, run.read_report()["settings"], settings | finishing)
+        if resume and run.report.exists() and not run.start.exists() and _finishes_otherwise(run, finishing):
+            check_same(run, run.read_report()["settings"], settings)
+            run.reopen()
+        if is_finished(run, settings | finishing, resume):
             return None
-        if resume and run.start.exists():
-            saved = checkpoint.load(run.start)
-            check_same(run, json.loads(str(saved["settings"])), settings)
+        if saved := saved_start(run, settings, resume):
             points = Points(saved["xyz"], saved["rgb"])
             rig = rig_of(turntable, views, points.xyz)
             return _Start(views, held_out, left_out, design, settings, points, rig, Survey.of(saved, rig.origin))
@@ -228,10 +237,13 @@ def _start(
             splats = min(presets.SURVEY.splats, options.max_splats or 10**9)
             recipe = Recipe(steps, splats, downscale, min(options.sh_degree, 1), options.exposure, seed=options.seed)
             found = survey(backend, views, pictures, points, recipe, design, rig, options.keep_platter)
-    run.drop_checkpoints()
-    own = {"xyz": points.xyz, "rgb": points.rgb, "settings": np.array(json.dumps(settings))}
-    checkpoint.save(run.start, own | found.arrays())
+    save_start(run, settings, {"xyz": points.xyz, "rgb": points.rgb} | found.arrays())
     return _Start(views, held_out, left_out, design, settings, points, rig, found)
+
+
+def _finishes_otherwise(run: RunFolder, finishing: dict[str, Any]) -> bool:
+    """Whether the options that come after training differ from those of the finished run."""
+    return not finishing.items() <= run.read_report()["settings"].items()
 
 
 def _recipe(backend: Backend, start: _Start, turntable: Turntable, options: _Options) -> Recipe:
@@ -241,7 +253,7 @@ def _recipe(backend: Backend, start: _Start, turntable: Turntable, options: _Opt
     steps, splats = presets.steps_and_splats(preset, windows, downscale)
     splats = round(splats * presets.ROOM_FACTOR) if start.design.background else splats
     refine = start.design.refine and turntable.source != "supplied"
-    sizes = options.steps or steps, options.max_splats or splats, downscale
+    sizes = options.steps or steps, options.max_splats or within_memory(backend, splats, options.sh_degree), downscale
     return Recipe(*sizes, options.sh_degree, options.exposure, refine, seed=options.seed)
 
 

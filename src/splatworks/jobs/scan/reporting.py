@@ -13,7 +13,14 @@ from splatworks.report import Figure, Plot, write_report
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.runs.geometry import geometry_pictures
 from splatworks.runs.pictures import picture_paths
-from splatworks.runs.reporting import camera_plot, comparison, photos_to_show, progress_plots, report_of
+from splatworks.runs.reporting import (
+    camera_plot,
+    comparison,
+    held_out_summary,
+    photos_to_show,
+    progress_plots,
+    report_of,
+)
 from splatworks.runs.scenes import open_scene
 from splatworks.runs.scoring import score
 from splatworks.training.loop import Trainer
@@ -49,7 +56,7 @@ def score_and_report(
         scene = open_scene(run.scene, trainer.backend)
         scores = score(scene, held_out or shown, keep_figure)
     scores = scores if held_out else None
-    summary: dict[str, Any] = {"held_out_psnr": scores.psnr, "held_out_ssim": scores.ssim} if scores else {}
+    summary = held_out_summary(scores)
     summary |= {"triangles": len(shape.mesh.faces), "splats": len(scene)}
     mesh = {"voxel": shape.voxel, "extent": np.ptp(shape.mesh.vertices, axis=0)}
     mesh |= {"platter_height": shape.platter and shape.platter.height}

@@ -1,6 +1,5 @@
 """The stages of `stream`, in order."""
 
-import json
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,9 +25,9 @@ from splatworks.jobs.stream.reporting import score_and_report
 from splatworks.kernels import devices
 from splatworks.progress import log
 from splatworks.runs.folder import RunFolder, Stopwatch
-from splatworks.runs.photos import tell_left_out, training_views
-from splatworks.runs.settings import Frames, check_same, fingerprint, frame_range
-from splatworks.training import checkpoint
+from splatworks.runs.photos import tell_if_narrowed, tell_left_out, training_views
+from splatworks.runs.resuming import is_finished, save_start, saved_start
+from splatworks.runs.settings import Frames, fingerprint, frame_range
 
 
 @dataclass(frozen=True)
@@ -93,21 +92,23 @@ def stream(
         overwrite: replace an earlier run's results.
     """
     source, run, clock, numbers = Path(capture), RunFolder(Path(output)), Stopwatch(), frame_range(frames)
-    options = Options(
-        quality, device, seed, steps, max_splats, downscale, sh_degree, exposure, segment, compression,
-        masks, flow, design,
-    )  # fmt: skip
     if numbers.step != 1:
         raise SplatworksError(f"--frames {frames} skips frames. Give A:B, and lower --fps for fewer of them.")
     run.check(run.video, resume=resume, overwrite=overwrite)
 
+    with clock.stage("kernels"):
+        options = Options(
+            quality, device, seed, steps, max_splats, downscale, sh_degree, exposure, segment, compression,
+            masks, flow, design,
+        )  # fmt: skip
     with clock.stage("poses"):
         rig = open_rig(source, offsets=offsets, fps=fps)
         posed = calibration(rig) or find_calibration(rig, numbers, run.path, seed)
-        train, held_out = split(posed, holdout)
+        rig, (train, held_out) = rig.posed_as(posed.photos), split(posed, holdout)
         prepare_lenses(posed.photos)
         views, names = training_views(train, source), [camera_name(photo) for photo in train]
         tell_left_out(posed.left_out)
+        tell_if_narrowed([file for name in names for file in rig.footage[name].files[:1]])
         rig.first(names, numbers)
     with clock.stage("kernels"):
         encoding = Encoding(Setup.of(options, [view.camera for view in views]), posed, views)
@@ -116,9 +117,7 @@ def stream(
     settings["training_cameras"] = fingerprint(
         train, [(rig.footage[name].length, rig.footage[name].bytes) for name in names]
     )
-    if resume and not run.start.exists() and run.report.exists():
-        check_same(run, run.read_report()["settings"], settings)
-        log.info("%s is finished already.", run.path)
+    if is_finished(run, settings, resume):
         return _result(run)
 
     finished, working, recipe = _finished(run, settings, resume), encoding.cameras[0], encoding.setup.recipe
@@ -132,7 +131,7 @@ def stream(
     packets = encoding.packets(pictures, numbers.start, finished, run.checkpoint)
     if finished is None:
         model = next(packets)
-        _save_start(run, settings, zlib.crc32(model.payload))
+        save_start(run, settings, {"model_checksum": np.array(zlib.crc32(model.payload))}, anew=False)
         run.drop_scan()
         write_colmap(run.cameras, posed.photos)
         write_gsv(run.video, chain([model], _counted(packets, expected)), fps=rig.fps, overwrite=True)
@@ -150,21 +149,14 @@ def stream(
 
 def _finished(run: RunFolder, settings: dict[str, Any], resume: bool) -> Stream | None:
     """The intact part of what this run has written so far. A file with another model is an overwritten run's."""
-    if not (resume and run.start.exists()):
-        run.drop_checkpoints()
-        _save_start(run, settings, -1)
+    if not (saved := saved_start(run, settings, resume)):
+        save_start(run, settings, {"model_checksum": np.array(-1)})
         return None
-    saved = checkpoint.load(run.start)
-    check_same(run, json.loads(str(saved["settings"])), settings)
     if saved["model_checksum"] < 0 or not run.video.exists():
         return None
     written = Stream(run.video)
     written.verify()
     return written if written.entries[0].checksum == saved["model_checksum"] else None
-
-
-def _save_start(run: RunFolder, settings: dict[str, Any], model_checksum: int) -> None:
-    checkpoint.save(run.start, {"settings": np.array(json.dumps(settings)), "model_checksum": np.array(model_checksum)})
 
 
 def _counted(packets: Iterator[Packet], expected: int) -> Iterator[Packet]:

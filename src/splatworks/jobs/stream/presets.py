@@ -1,7 +1,7 @@
 """From options and cameras to what the encoder does. Nothing here looks at the clock."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from splatworks.kernels import devices
 from splatworks.kernels.backend import Backend
 from splatworks.progress import log
 from splatworks.runs import presets
+from splatworks.runs.budget import check_budget, within_memory
 from splatworks.runs.settings import check_compression, check_options
 from splatworks.training.recipe import Recipe
 
@@ -44,7 +45,7 @@ EFFORTS = {
 
 @dataclass(frozen=True)
 class Options:
-    """The encoder's options, as `stream` describes them."""
+    """The encoder's options, as `stream` describes them, and the back end that they choose."""
 
     quality: str = "standard"
     device: str = "auto"
@@ -59,6 +60,7 @@ class Options:
     masks: str = "auto"
     flow: FlowEstimator = dis_flow
     design: StreamDesign | None = None
+    backend: Backend = field(init=False)
 
     def __post_init__(self) -> None:
         numbers = {name: getattr(self, name) for name in ("steps", "max_splats", "downscale", "sh_degree", "segment")}
@@ -66,6 +68,8 @@ class Options:
         check_compression(self.compression)
         if self.masks not in MASKS:
             raise SplatworksError(f"There are no masks from {self.masks!r}. Choose {', '.join(MASKS)}.")
+        object.__setattr__(self, "backend", devices.choose(self.device))
+        check_budget(self.backend, self.max_splats, self.sh_degree or 0)
 
 
 @dataclass(frozen=True)
@@ -80,13 +84,13 @@ class Setup:
 
     @classmethod
     def of(cls, options: Options, cameras: Sequence[Camera]) -> "Setup":
-        backend = devices.choose(options.device)
+        backend = options.backend
         backend.prepare(training=True)
         preset, effort = presets.PRESETS[backend.device.type][options.quality], EFFORTS[options.quality]
         downscale = options.downscale or presets.working_downscale(preset, cameras)
         steps, splats = presets.steps_and_splats(preset, cameras, downscale)
-        steps, splats = options.steps or steps, options.max_splats or splats
         sh_degree = _sh_degree(cameras) if options.sh_degree is None else options.sh_degree
+        steps, splats = options.steps or steps, options.max_splats or within_memory(backend, splats, sh_degree)
         recipe = Recipe(steps, splats, downscale, sh_degree, options.exposure, seed=options.seed)
         more = (_REFERENCE_VIEWS / len(cameras)) ** 0.5
         passes = effort.seek_passes, effort.offset_passes, effort.residual_passes

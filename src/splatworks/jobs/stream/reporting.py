@@ -13,7 +13,7 @@ from splatworks.jobs.stream.encoding import Encoding
 from splatworks.report import Figure, Plot, write_report
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.runs.photos import photos_of
-from splatworks.runs.reporting import camera_plot, comparison, photos_to_show, report_of
+from splatworks.runs.reporting import camera_plot, comparison, held_out_summary, photos_to_show, report_of
 from splatworks.runs.scenes import photograph, to_bytes
 from splatworks.runs.stream_scoring import score_stream
 from splatworks.runs.streams import FrameScene
@@ -39,10 +39,7 @@ def score_and_report(
         scores = score_stream(stream, numbers, rig, held_out or shown, backend, keep_figure)
     sizes = np.array([stream.entry(number).length + LEAD_BYTES for number in numbers])
     seconds = [encoding.seconds.get(number, np.nan) for number in numbers]
-    summary: dict[str, Any] = {}
-    if held_out:
-        summary |= {"held_out_psnr": scores.psnr, "held_out_ssim": scores.ssim}
-        summary |= {"colour_fitted_psnr": scores.fitted_psnr, "moving_pixels_psnr": scores.moving_psnr}
+    summary = held_out_summary(scores) | {"moving_pixels_psnr": scores.moving_psnr} if held_out else {}
     summary |= {"frames": len(numbers), "first_model_bytes": stream.entries[0].end, "mean_frame_bytes": sizes.mean()}
     summary["mean_frame_seconds"] = np.nanmean(seconds) if encoding.seconds else None
     report = report_of("stream", summary, sections, clock) | {"sizes": {run.video.name: run.video.stat().st_size}}
