@@ -150,6 +150,21 @@ def test_lpips_is_given_for_each_frame_and_camera(capture, run, monkeypatch):
     assert scores.lpips == scores.views[0].lpips == pytest.approx(np.mean(means))
 
 
+def test_what_cannot_be_built_or_scored_is_refused_before_encoding(capture, tmp_path):
+    source = shutil.copytree(capture, tmp_path / "capture")
+    (source / "masks").mkdir()
+    Image.new("L", (96, 64)).save(source / "masks" / "cam04.png")
+    with pytest.raises(SplatworksError, match="all-black masks"):
+        splatworks.stream(source, tmp_path / "run", **OPTIONS)
+    for video in source.glob("*.mp4"):
+        write_video(video, [np.zeros((64, 96, 3), np.uint8)] * (1 if video.stem == "cam04" else 2), fps=30)
+    with pytest.raises(SplatworksError, match="no frame 1 in common"):
+        splatworks.stream(source, tmp_path / "run", **OPTIONS)
+    with pytest.raises(SplatworksError, match=r"Frame 0 .* is blank.*--frames"):
+        splatworks.stream(source, tmp_path / "run", **OPTIONS | {"frames": None})
+    assert not (tmp_path / "run").exists()
+
+
 def test_cameras_without_calibration_are_posed(tmp_path):
     for index, camera in enumerate(stream_studio.cameras(7, 60, (288, 192))):
         (tmp_path / "capture" / f"cam{index}").mkdir(parents=True)

@@ -13,7 +13,8 @@ from splatworks import progress
 from splatworks.capture.colmap import write_colmap
 from splatworks.capture.datasets import split
 from splatworks.capture.lenses import prepare_lenses
-from splatworks.capture.rig import Offsets, calibration, camera_name, find_calibration, open_rig
+from splatworks.capture.rig import Offsets, Rig, calibration, camera_name, find_calibration, open_rig
+from splatworks.capture.types import Photo
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.formats.gsv import Packet, Stream, write_gsv
 from splatworks.formats.gsv.writer import append_gsv
@@ -28,6 +29,8 @@ from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.runs.photos import tell_if_narrowed, tell_left_out, training_views
 from splatworks.runs.resuming import is_finished, save_start, saved_start
 from splatworks.runs.settings import Frames, fingerprint, frame_range
+
+_BLANK = 8  # levels of 255 between a picture's darkest and brightest pixels
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ def stream(
         views, names = training_views(train, source), [camera_name(photo) for photo in train]
         tell_left_out(posed.left_out)
         tell_if_narrowed([file for name in names for file in rig.footage[name].files[:1]])
-        rig.first(names, numbers)
+        _check_first_frames(rig, train, held_out, numbers)
     with clock.stage("kernels"):
         encoding = Encoding(Setup.of(options, [view.camera for view in views]), posed, views)
     settings = encoding.setup.settings | {"frames": f"{numbers.start}:{'' if frames is None else numbers.stop}"}
@@ -145,6 +148,18 @@ def stream(
     score_and_report(run, {"settings": settings, "capture": facts}, rig, held_out, encoding, clock)
     run.finish()
     return _result(run)
+
+
+def _check_first_frames(rig: Rig, train: list[Photo], held_out: list[Photo], numbers: range) -> None:
+    """Refuse now what would otherwise fail only after training, or after all of the encoding."""
+    pictures = rig.first([camera_name(photo) for photo in (*train, *held_out)], numbers)
+    if all(np.ptp(picture.rgb[:, ::4, ::4], axis=(1, 2)).max() < _BLANK for picture in pictures[: len(train)]):
+        raise SplatworksError(
+            f"Frame {numbers.start} of {rig.path} is blank, and the scene is built from the first frame. "
+            "Start later with --frames."
+        )
+    if held_out and all(picture.mask is not None and not picture.mask.any() for picture in pictures[len(train) :]):
+        raise SplatworksError(f"The held-out cameras of {rig.path} have all-black masks. White marks what counts.")
 
 
 def _finished(run: RunFolder, settings: dict[str, Any], resume: bool) -> Stream | None:
