@@ -129,8 +129,8 @@ def read_arrays(path: Path, losses: Losses, spz_axes: str | None = None) -> Spla
 
 def write_arrays(
     path: Path, splats: SplatArrays, losses: Losses, spz_axes: str | None = None, spz_version: int = 4
-) -> None:
-    """`write_splats` without torch."""
+) -> int:
+    """`write_splats` without torch. Returns how many splats were written."""
     kind = required_format(path)
     check_spz_options(spz_axes, spz_version)
     check_count(path, len(splats))
@@ -140,6 +140,7 @@ def write_arrays(
             raise SplatworksError(f"{path} would hold no splats, which only a plain PLY can. Give a scene with some.")
         options = [spz_axes, spz_version] if kind is _SPZ else []
         getattr(_module(kind.writer), kind.write)(path, splats, losses, *options)
+    return len(splats)
 
 
 def _module(name: str) -> Any:

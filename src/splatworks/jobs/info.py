@@ -10,9 +10,13 @@ from splatworks.capture.assemble import image_folder
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.picture_files import list_photos
 from splatworks.errors import SplatworksError, file_errors
+from splatworks.formats.losses import Losses
 from splatworks.formats.mesh_ply import read_mesh_ply
 from splatworks.formats.ply import has_faces
+from splatworks.formats.splat_files import files_of, format_of, other_format, read_arrays, required_format
+from splatworks.formats.splat_values import opacities
 from splatworks.runs.folder import RunFolder
+from splatworks.runs.sources import scene_file
 
 
 @file_errors()
@@ -20,10 +24,6 @@ def info(path: str | Path) -> dict[str, Any]:
     """Facts about a scene, stream, mesh, run, capture or video, in the types of JSON. "kind" says which it is."""
     path = Path(path)
     run = RunFolder(path)
-    if path.suffix.lower() == ".ply" and not path.is_dir():
-        return _mesh(path) if has_faces(path) else _scene(path)
-    if path.suffix.lower() == ".glb" and not path.is_dir():
-        raise SplatworksError(f"{path} is a glTF file, which cannot be read. For a scan, give its mesh.ply.")
     if path.suffix.lower() == ".sags" and not path.is_dir():
         from splatworks.formats.sags import describe_sags
 
@@ -32,6 +32,8 @@ def info(path: str | Path) -> dict[str, Any]:
         from splatworks.formats.gsv import describe_gsv
 
         return describe_gsv(run.video if path.is_dir() else path)
+    if not path.is_dir() and (format_of(path) or other_format(path)):
+        return _mesh(path) if path.suffix.lower() == ".ply" and has_faces(path) else _scene(path)
     if run.is_unfinished:
         return {"kind": "unfinished run", "checkpoint": str(run.checkpoint)}
     if run.report.is_file():
@@ -51,6 +53,8 @@ def info(path: str | Path) -> dict[str, Any]:
         from splatworks.capture.video import describe
 
         return {"kind": "video", **describe(path)}
+    if (meta := scene_file(path)) != run.own_scene:
+        return _scene(meta)
     if photos := list_photos(image_folder(path) or path):
         return {"kind": "photos without poses", "photos": len(photos)}
     raise SplatworksError(f"{path} holds no scene, run, cameras or photos. Give a folder that does, or a file.")
@@ -63,19 +67,18 @@ def _mesh(path: Path) -> dict[str, Any]:
 
 
 def _scene(path: Path) -> dict[str, Any]:
-    from splatworks.formats.splat_ply import read_ply  # with it comes torch
-
-    splats = read_ply(path)
+    splats = read_arrays(path, losses := Losses())
+    losses.tell(path)
     facts = {
         "kind": "2DGS scene" if splats.surfels else "3DGS scene",
+        "format": required_format(path).name,
         "splats": len(splats),
         "sh_degree": splats.sh_degree,
         "antialiased": splats.antialiased,
-        "bytes": path.stat().st_size,
+        "bytes": sum(file.stat().st_size for file in files_of(path) if file.is_file()),
         "origin": splats.origin.tolist(),
     }
     if len(splats):
-        means = splats.means.numpy()
-        low, high = (np.array([means.min(0), means.max(0)]) + splats.origin).tolist()
-        facts |= {"lowest": low, "highest": high, "median_opacity": float(splats.opacity_logits.median().sigmoid())}
+        low, high = (np.array([splats.means.min(0), splats.means.max(0)]) + splats.origin).tolist()
+        facts |= {"lowest": low, "highest": high, "median_opacity": float(opacities(np.median(splats.opacity_logits)))}
     return facts
