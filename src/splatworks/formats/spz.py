@@ -28,7 +28,7 @@ _AXES_RECORD = 0xADBE0003
 _AXES = "rub ldb rdb lub rub ldf rdf luf ruf lfd rfd lfu rfu lbd rbd lbu rbu"  # by the number in that record
 _COLOUR_SCALE = 0.15
 _USUAL_BITS, _LARGEST_CODE = 12, 2**23 - 1
-_SH_STEP = 4  # of the 256 levels. The format's owners keep 8 and 16, which is visible.
+_SH_STEP = 4  # of the 256 levels. The owners' 8 and 16 save a third, for ten times the squared error.
 
 
 @dataclass(frozen=True)
@@ -63,29 +63,33 @@ def read(path: Path, losses: Losses, axes: str | None = None) -> SplatArrays:
     )
     stated = _stated_axes(records) if header.flags & _EXTENDED else None
     splats = replace(splats, antialiased=bool(header.flags & _ANTIALIASED))
+    if not (axes or stated):
+        losses.note("states no axes, and was read with y down; if it is upside down, convert it with --spz-axes rub")
     axes = axes or stated or "rdf"
     return splats if axes == "rdf" else deform_splats(splats, _rdf_from(axes))
 
 
 def write(path: Path, splats: SplatArrays, losses: Losses, axes: str | None = None, version: int = 4) -> None:
-    if axes not in (None, "rdf"):
+    """The file states its axes, for the readers that ask."""
+    if (axes := axes or "rdf") != "rdf":
         splats = deform_splats(splats, _rdf_from(axes).T)
     losses.unmarked(splats, surfels=True, antialiased=False, origin=True)
     bits, streams = _fractional_bits(path, splats, losses), (5 + (splats.sh_degree > 0)) * (version == 4)
-    header = _Header(version, len(splats), splats.sh_degree, bits, _ANTIALIASED * splats.antialiased, streams)
+    header = _Header(version, len(splats), splats.sh_degree, bits, _EXTENDED | _ANTIALIASED * splats.antialiased, streams)
     tables = [np.empty((len(splats), width), np.uint8) for width in header.widths if width]
     values.in_threads(
         lambda rows: _pack(splats[rows], bits, [table[rows] for table in tables], losses), values.blocks(len(splats))
     )
     lead = _HEADER.pack(_MAGIC, *vars(header).values())
+    record = _RECORD.pack(_AXES_RECORD, 4) + _AXES.split().index(axes, 1).to_bytes(4, "little")
     if version == 4:
         coded = values.in_threads(lambda t: zstandard.ZstdCompressor(1, write_checksum=True).compress(t.data), tables)
         sizes = [_SIZES.pack(len(stream), table.size) for stream, table in zip(coded, tables, strict=True)]
-        parts = [lead, _TABLE_PLACE.pack(_HEADER.size + _TABLE_PLACE.size), *sizes, *coded]
+        parts = [lead, _TABLE_PLACE.pack(_HEADER.size + _TABLE_PLACE.size + len(record)), record, *sizes, *coded]
     else:
         # These bytes rarely repeat, so searching for matches would take long and gain nothing.
         packer = zlib.compressobj(wbits=31, memLevel=9, strategy=zlib.Z_RLE)
-        parts = [packer.compress(lead), *(packer.compress(table.data) for table in tables), packer.flush()]
+        parts = [*map(packer.compress, [lead, *(table.data for table in tables), record]), packer.flush()]
     check_count(path, len(splats), size_of(parts))
     write_parts(path, parts)
 

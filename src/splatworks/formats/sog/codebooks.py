@@ -6,7 +6,7 @@ from splatworks.formats.splat_values import blocks, in_threads
 
 _LEVELS = 256
 _GROUP = 256  # palette entries that are searched together
-_ROUNDS = 6
+_ROUNDS = 12
 _PROBES = 3  # groups in which a vector looks for its entry
 _SAMPLE = 1 << 16
 
