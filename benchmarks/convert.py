@@ -26,6 +26,7 @@ from splatworks.runs.scenes import WHITE, open_scene
 
 FORMATS = "ply", "compressed.ply", "splat", "spz", "sog", "glb"
 PEER = shutil.which("splat-transform", path=Path(sys.executable).parent) or shutil.which("splat-transform")
+TOO_SLOW = set()
 
 
 def random_scene(count: int) -> SplatArrays:
@@ -47,10 +48,13 @@ def peer_seconds(source: Path, output: Path, limit: float) -> str:
     """It writes no .splat, and without a GPU its palette for a .sog takes minutes."""
     if PEER is None or output.suffix == ".splat":
         return "-"
+    if output.name in TOO_SLOW:  # on a smaller scene already
+        return f"over {limit:g}"
     command = [PEER, "--quiet", "--overwrite", "--gpu", "cpu", "--sog-version", "2", source, output]
     try:
         return f"{timed(lambda: subprocess.run(command, check=True, timeout=limit))[1]:.2f}"
     except subprocess.TimeoutExpired:
+        TOO_SLOW.add(output.name)
         return f"over {limit:g}"
 
 
@@ -62,9 +66,9 @@ def psnr(original: Path, copy: Path) -> str:
 
 
 def measure(source: Path, folder: Path, arguments: argparse.Namespace) -> None:
-    splats, back = read_splats(source), folder / "back.ply"
+    splats = read_splats(source)
     for suffix in arguments.formats:
-        ours, theirs = folder / f"ours.{suffix}", folder / f"theirs.{suffix}"
+        ours, theirs, back = (folder / name for name in (f"ours.{suffix}", f"theirs.{suffix}", f"from-{suffix}.ply"))
         writing, reading = timed(write_splats, ours, splats)[1], timed(read_splats, ours)[1]
         there = splatworks("convert", source, ours, "--overwrite")
         again = there if suffix == "ply" else splatworks("convert", ours, back, "--overwrite")
@@ -73,8 +77,8 @@ def measure(source: Path, folder: Path, arguments: argparse.Namespace) -> None:
         cells = [f"{len(splats):,}", f".{suffix}", f"{ours.stat().st_size / len(splats):.1f}"]
         cells += [f"{there.seconds:.2f} / {again.seconds:.2f}", f"{writing:.2f} / {reading:.2f}", " / ".join(peer)]
         if arguments.scene:
-            cells.append(psnr(source, ours))
-            cells.append(f"{psnr(source, theirs)} at {theirs.stat().st_size / len(splats):.1f}" if theirs.exists() else "-")
+            size = theirs.stat().st_size / len(splats) if theirs.exists() else 0
+            cells += [psnr(source, ours), f"{psnr(source, theirs)} at {size:.1f}" if size else "-"]
         print("| " + " | ".join(cells) + " |", flush=True)
         for file in folder.glob("*.*"):
             file.unlink()
@@ -94,7 +98,7 @@ def main() -> None:
     print("| " + " | ".join(titles) + " |\n" + "|---" * len(titles) + "|")
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name) / "results").mkdir()
-        for count in [None] if arguments.scene else arguments.splats:
+        for count in [None] if arguments.scene else sorted(arguments.splats):
             if count:
                 write_splats(Path(name) / "random.ply", random_scene(count).as_tensors())
             measure(arguments.scene or Path(name) / "random.ply", folder, arguments)

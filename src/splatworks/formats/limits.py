@@ -6,9 +6,11 @@ from splatworks.errors import SplatworksError
 
 MAX_SPLATS = 100_000_000
 FREE_SPLATS = 1_000_000  # past these, a file must have a byte for each splat; real ones have eight or more
-MAX_NOTES_BYTES = 16 << 20  # of a PLY header, a meta.json or the extensions of a .spz file
+MAX_ANCHORS = 50_000_000  # of a .sags file, and also the rows of its grid
+MAX_PLY_HEADER_BYTES = 1 << 20
+MAX_NOTES_BYTES = 16 << 20  # of a meta.json or the extensions of a .spz file
 MAX_GLTF_BYTES = 2 << 30  # of the JSON, which may hold the buffers as text
-MAX_GLTF_PARTS = 20_000  # primitives, counted once for each node that shows them
+MAX_GLTF_PARTS = 10_000  # primitives, counted once for each node that shows them
 MAX_PALETTE = 262_144  # entries of a SOG palette
 SPARE_PIXELS = 1 << 20  # a SOG picture may have these, and two for each splat
 

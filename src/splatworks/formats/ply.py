@@ -12,6 +12,8 @@ from typing import BinaryIO
 import numpy as np
 
 from splatworks.errors import SplatworksError
+from splatworks.formats.limits import MAX_PLY_HEADER_BYTES
+from splatworks.formats.reading import too_large
 from splatworks.formats.writing import write_parts
 
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
@@ -19,7 +21,6 @@ _CLASSIC_TYPES = {
     "char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4", "double": "f8"
 }  # fmt: skip
 _TYPES = _CLASSIC_TYPES | {np.dtype(code).name: code for code in [*_CLASSIC_TYPES.values(), "i8", "u8", "f2"]}
-_MAX_HEADER_BYTES = 1 << 20
 _CORNERS = "corner 0", "corner 1", "corner 2"  # no property has a space in its name
 
 
@@ -103,6 +104,8 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise SplatworksError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
+    except MemoryError:
+        raise too_large(path) from None
     except ValueError as error:
         raise SplatworksError(f"Cannot read {path} as PLY: {error}. Export or copy the file again.") from error
 
@@ -151,7 +154,7 @@ def _read_header(file: BinaryIO) -> tuple[str, list[_Element], list[str]]:
     encoding = ""
     elements: list[_Element] = []
     comments: list[str] = []
-    while file.tell() < _MAX_HEADER_BYTES and (raw := file.readline(_MAX_HEADER_BYTES)):
+    while file.tell() < MAX_PLY_HEADER_BYTES and (raw := file.readline(MAX_PLY_HEADER_BYTES)):
         line = raw.decode(errors="replace").strip()
         match line.split():
             case [] | ["obj_info", *_]:

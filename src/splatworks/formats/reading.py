@@ -26,7 +26,11 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except Damaged as error:
         raise SplatworksError(f"Cannot read {path} as {kind}: {error}. Export or copy it again.") from None
     except MemoryError:
-        raise SplatworksError(f"{path} does not fit in memory. Use a smaller scene or a larger machine.") from None
+        raise too_large(path) from None
+
+
+def too_large(path: Path | str) -> SplatworksError:
+    return SplatworksError(f"{path} does not fit in memory. Use a smaller scene or a larger machine.")
 
 
 def parse_json(text: bytes, layout: type[T]) -> T:
@@ -42,7 +46,7 @@ def parse_json(text: bytes, layout: type[T]) -> T:
 def inner_name(name: str) -> str:
     """A name that a file gives for another, with forward slashes. Refuses any that leads out of its folder."""
     parts = PureWindowsPath(name)  # which knows both kinds of slash
-    if parts.anchor or ".." in parts.parts or ":" in name or not name.isprintable() or not parts.parts:
+    if parts.anchor or ".." in parts.parts or "://" in name or not parts.parts:
         raise Damaged(f"it refers to {name[:80]!r}, which is not a file in its own folder")
     return parts.as_posix()
 

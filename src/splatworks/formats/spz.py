@@ -75,7 +75,9 @@ def write(path: Path, splats: SplatArrays, losses: Losses, axes: str | None = No
         splats = deform_splats(splats, _rdf_from(axes).T)
     losses.unmarked(splats, surfels=True, antialiased=False, origin=True)
     bits, streams = _fractional_bits(path, splats, losses), (5 + (splats.sh_degree > 0)) * (version == 4)
-    header = _Header(version, len(splats), splats.sh_degree, bits, _EXTENDED | _ANTIALIASED * splats.antialiased, streams)
+    header = _Header(
+        version, len(splats), splats.sh_degree, bits, _EXTENDED | _ANTIALIASED * splats.antialiased, streams
+    )
     tables = [np.empty((len(splats), width), np.uint8) for width in header.widths if width]
     values.in_threads(
         lambda rows: _pack(splats[rows], bits, [table[rows] for table in tables], losses), values.blocks(len(splats))

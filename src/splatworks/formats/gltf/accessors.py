@@ -59,7 +59,7 @@ class Accessors:
     def _buffer(self, index: int) -> np.ndarray:
         key: Path | str | None = item(self._document.buffers, index, "buffer").uri
         if isinstance(key, str) and not key.startswith("data:"):
-            key = file_beside(self._path, unquote(key)).resolve()
+            key = file_beside(self._path, unquote(key, errors="surrogateescape")).resolve()
         if key not in self._loaded:
             if key is None:
                 self._loaded[key] = np.fromfile(self._path, np.uint8, len(self._own), offset=self._own.start)

@@ -62,7 +62,7 @@ def _shown(path: Path, document: Document, losses: Losses) -> list[tuple[Primiti
             losses.note("left out its meshes, and read only its splats")
         if own and "EXT_mesh_gpu_instancing" in node.extensions:
             raise _unsupported(path, "EXT_mesh_gpu_instancing")
-        if own and not np.abs(matrix).max() < 1e30:
+        if own and not (np.isfinite(matrix).all() and np.abs(matrix[:3, :3]).max() < 1e30):
             raise Damaged("a node's transform is not finite")
         shown += [(primitive, matrix) for primitive in own]
         if len(shown) > MAX_GLTF_PARTS:

@@ -6,6 +6,7 @@ from dataclasses import astuple
 import numpy as np
 
 from splatworks.formats.gsv.lists import ListReader, Lists, ListWriter
+from splatworks.formats.limits import MAX_SPLATS
 from splatworks.formats.reading import Damaged
 from splatworks.geometry import moving
 from splatworks.geometry.light import MAX_FACTOR
@@ -32,6 +33,7 @@ def unpack_model(payload: bytes) -> FirstModel:
     end = start + 48 * cameras
     if harmonics not in SH_COUNTS or not count or max(count, end) > len(payload):
         raise Damaged("it states impossible sizes")
+    _check_count(count)
     tints = np.frombuffer(payload[start:end], "<f4").reshape(cameras, 3, 4).astype(np.float32)
     if not (np.isfinite([*origin, near]).all() and near > 0 and np.isfinite(tints).all()):
         raise Damaged("it holds impossible numbers")
@@ -53,12 +55,18 @@ def next_state(model: FirstModel, state: State | None, payload: bytes) -> State:
     (added,) = _ADDED.unpack_from(payload.ljust(start + _ADDED.size), start)
     if added > len(payload):
         raise Damaged("it states impossible sizes")
+    _check_count(len(model.rows) + len(state.rows) + added)
     live = np.zeros(state.rows.shape, np.int8)
     new = np.zeros((added, COLUMNS), np.int8)
     blank = Change(state.hidden, np.ones(len(live), bool), state.twists, live, new, new[:, 0], state.light)
     state = state.after(_code_change(ListReader(payload[start + _ADDED.size :]), state, blank))
     _checked(state.rows, MAX_VALUE << moving.FINE_BITS)
     return state
+
+
+def _check_count(splats: int) -> None:
+    if splats > MAX_SPLATS:
+        raise Damaged(f"it has {splats:,} splats, and the limit is {MAX_SPLATS:,}")
 
 
 def _steps(data: bytes) -> Steps:

@@ -14,7 +14,7 @@ from splatworks.errors import SplatworksError, file_errors
 from splatworks.formats.gsv import packets
 from splatworks.formats.gsv.packets import HEADER_BYTES, LEAD_BYTES, REMEDY, Entry, Kind, Packet
 from splatworks.formats.gsv.payloads import next_state, unpack_model
-from splatworks.formats.reading import Damaged
+from splatworks.formats.reading import Damaged, too_large
 from splatworks.geometry import light, moving
 from splatworks.geometry.moving import State
 from splatworks.geometry.splats import SH_DC, Splats
@@ -73,10 +73,12 @@ class Stream:
             raise SplatworksError(f"{self.path} is {fault}. {REMEDY}")
         try:
             self.model = unpack_model(self.packet(self.entries[0]).payload)
+            self._values = self.model.values()
+            self._terms = self.model.light_field().terms(self._values[:, moving.MEANS])
         except Damaged as error:
             raise SplatworksError(f"{self.path} is damaged in its first-frame model: {error}. {REMEDY}") from None
-        self._values = self.model.values()
-        self._terms = self.model.light_field().terms(self._values[:, moving.MEANS])
+        except MemoryError:
+            raise too_large(self.path) from None
         self._static: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self._latest: tuple[int, State] | None = None
 
@@ -142,6 +144,8 @@ class Stream:
             return self._frame(number, self.state(number))
         except Damaged as error:
             raise self._refusal(number, error) from None
+        except MemoryError:
+            raise too_large(self.path) from None
 
     def frames(self, numbers: Iterable[int] | None = None, *, wait: float = 0.0) -> Iterator[StreamFrame]:
         """These frames, or all. They end with a warning at damage, or if the file has no end.

@@ -8,7 +8,8 @@ import numpy as np
 
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.files import atomic
-from splatworks.formats.reading import Damaged
+from splatworks.formats.limits import MAX_ANCHORS, check_count
+from splatworks.formats.reading import Damaged, too_large
 from splatworks.formats.sags import values
 from splatworks.formats.sags.entropy import Reader, Writer
 from splatworks.formats.sags.positions import code_positions
@@ -26,7 +27,6 @@ from splatworks.geometry.neighbours import nearest_neighbours
 from splatworks.kernels.anchor_layout import WEIGHTS
 
 MAGIC, VERSION = b"\x89SAGS\r\n\x1a", 1
-MAX_ANCHORS = 50_000_000
 _LEAD = np.dtype([("magic", "S8"), ("version", "<u4"), ("checksum", "<u4"), ("bytes", "<u8")])
 _HEADER = np.dtype(
     [
@@ -57,8 +57,9 @@ def write_sags(path: Path | str, scene: CompactScene) -> None:
 def read_sags(path: Path | str) -> CompactScene:
     header, coded = _checked(Path(path))
     count, neighbours, midpoints = (int(header[name]) for name in ("anchors", "neighbours", "midpoints"))
-    octaves, codes = np.zeros(count, np.int64), np.zeros((count, CODES), np.int32)
+    check_count(Path(path), count * (1 + midpoints))
     try:
+        octaves, codes = np.zeros(count, np.int64), np.zeros((count, CODES), np.int32)
         positions = code_positions(stream := Reader(coded), count)
         nearest = nearest_neighbours(positions, nearest_count(neighbours, midpoints))
         values.code_values(stream, positions, nearest, header["predictors"], octaves, codes)
@@ -68,6 +69,8 @@ def read_sags(path: Path | str) -> CompactScene:
             raise Damaged("a weight is not finite")
     except Damaged as error:
         raise SplatworksError(f"{path} is damaged: {error}. {_REMEDY}") from None
+    except MemoryError:
+        raise too_large(path) from None
     return CompactScene(
         Frame(header["center"].astype(float), *header["lengths"].tolist()), positions, nearest, octaves, codes,
         header["steps"].astype(np.float32), grid, weights.astype(np.float16), neighbours, midpoints,
