@@ -34,7 +34,8 @@ def centres(camera: Camera) -> np.ndarray:
 
 
 def inside(xy: np.ndarray, camera: Camera) -> np.ndarray:
-    return ((xy >= -0.5) & (xy <= (camera.width - 0.5, camera.height - 0.5))).all(axis=-1)
+    within = (xy >= -0.5) & (xy <= (camera.width - 0.5, camera.height - 0.5))
+    return within[..., 0] & within[..., 1]
 
 
 def mapped(homography: np.ndarray, xy: np.ndarray) -> np.ndarray:

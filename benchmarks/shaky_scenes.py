@@ -55,7 +55,7 @@ def textures(rng: np.random.Generator) -> list[np.ndarray]:
     grain, flecks = pink_noise(rng), dead_leaves(rng, 40_000, 12).astype(np.float32) / 170
     printed = np.vstack([np.hstack([collage(rng), collage(rng)]) for _ in range(2)]).astype(np.float32)
     pictures = [
-        (np.float32(178), 0.06 * grain),
+        (np.full(3, 178, np.float32), 0.06 * grain),
         (masonry(rng, 16, 200), 0.06 * grain),
         (masonry(rng, 32, 105), 0.07 * grain),
         (dead_leaves(rng, 60_000, 26), 0.1 * grain),
@@ -164,8 +164,9 @@ class Site:
         along, done = np.array([np.cos(np.radians(degrees)), -np.sin(np.radians(degrees))]), 0.0
         while done < length:
             width, set_back = self.rng.uniform(5, 9), self.rng.uniform(0, 0.7)
-            self.stand_at(*(start + done * along + set_back * along[::-1] * (-1, 1)), degrees)
-            self.building(width, self.rng.integers(floors[0], floors[1] + 1))
+            x, z = start + done * along + set_back * along[::-1] * (-1, 1)
+            self.stand_at(x, z, degrees)
+            self.building(width, int(self.rng.integers(floors[0], floors[1] + 1)))
             done += width
 
 
@@ -234,7 +235,8 @@ def square() -> Site:
     for start, degrees, count in ((-7.5, 1.5), -58, 5), ((3.5, 9.5), 50, 5):
         for index in range(count):
             site.stand_at(*start, degrees)
-            site.stand_at(*(site.origin + 2.2 * index * site.turn[:, 0])[::2], degrees)
+            x, _, z = site.origin + 2.2 * index * site.turn[:, 0]
+            site.stand_at(x, z, degrees)
             site.column(3.8)
         site.stand_at(*start, degrees)
         site.solid((2.2 * count - 1.2, 0.65, 0.8), (1.1 * (count - 1), -4.05, 0), BRICK, STONE)

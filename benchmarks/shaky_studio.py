@@ -122,7 +122,7 @@ class Studio:
         shuffled = [rng.permuted(np.tile(np.arange(GRID), (GRID, 1)), axis=1) for _ in range(2)]
         patterns = (shuffled[0].T + 0.5) / GRID, (shuffled[1] + 0.5) / GRID, rng.permutation(GRID**2) / GRID**2
         dx, dy, dither = (dr.gather(mi.Float, mi.Float(pattern.ravel()), cell) for pattern in patterns)
-        ray = self._rays(camera, (x + dx) / GRID - MARGIN, (y + dy) / GRID - MARGIN)
+        ray = self._rays(camera, (mi.Float(x) + dx) / GRID - MARGIN, (mi.Float(y) + dy) / GRID - MARGIN)
         planes = [dr.empty(mi.Float, width * height) for _ in range(3)]
         for plane, values in zip(planes, self._shade(ray, 1 / (GRID * camera.fx), dither), strict=True):
             dr.scatter(plane, values, y * width + x)
@@ -142,7 +142,7 @@ class Studio:
     def hidden(self, points: np.ndarray, camera: Camera) -> np.ndarray:
         """Whether something stands between the camera and each of the world points (..., 3)."""
         towards = (points - camera.center).reshape(-1, 3)
-        ray = mi.Ray3f(mi.Point3f(_opaque(camera.center)), mi.Vector3f(towards.T.astype(np.float32)))
+        ray: Any = mi.Ray3f(mi.Point3f(_opaque(camera.center)), mi.Vector3f(towards.T.astype(np.float32)))
         ray.maxt = 0.99  # short of the surface itself and its fine relief
         return self.scene.ray_test(ray, True).numpy().reshape(points.shape[:-1])
 
@@ -165,7 +165,8 @@ class Studio:
         hit = self.scene.ray_intersect_preliminary(ray, coherent=True)
         solid = hit.is_valid()
         distance = dr.select(solid, hit.t, 1.0)
-        face = dr.gather(mi.ArrayXf, self.faces, hit.prim_index, solid, shape=(16, dr.width(distance)))
+        row: Any = mi.ArrayXf
+        face = dr.gather(row, self.faces, hit.prim_index, solid, shape=(16, dr.width(distance)))
         normal, across, along, tint = (mi.Vector3f(face[i], face[i + 1], face[i + 2]) for i in (0, 3, 6, 13))
         point, facing, texel = ray(distance), dr.dot(normal, ray.d), at_least(face[10], 1e-4)
         normal = dr.mulsign(normal, -facing)

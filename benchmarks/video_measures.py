@@ -65,7 +65,7 @@ def stability(next_from_this: np.ndarray) -> tuple[float, float]:
     """S is the mean of these two shares, of translation and of rotation, from the homographies between frames.
 
     As in DIFRINT's script, each homography joins the chain on the right, and the product is not scaled again. The
-    spectrum is that of a periodic signal, so a camera that ends away from its start loses: an even pan scores 0.90.
+    spectrum is that of a periodic signal, so a camera that ends away from its start loses: an even pan scores 0.89.
     """
     chain = np.array(next_from_this)
     for index in range(1, len(chain)):
