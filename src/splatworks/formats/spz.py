@@ -91,7 +91,8 @@ def write(path: Path, splats: SplatArrays, losses: Losses, axes: str | None = No
     else:
         # These bytes rarely repeat, so searching for matches would take long and gain nothing.
         packer = zlib.compressobj(wbits=31, memLevel=9, strategy=zlib.Z_RLE)
-        parts = [*map(packer.compress, [lead, *(table.data for table in tables), record]), packer.flush()]
+        parts = [packer.compress(lead), *(packer.compress(table.data) for table in tables)]
+        parts += [packer.compress(record), packer.flush()]
     check_count(path, len(splats), size_of(parts))
     write_parts(path, parts)
 
