@@ -11,8 +11,10 @@ class StabilizeDesign:
         movers: find what moves, keep it out of the scene, and carry it in one piece.
         uncover: fill what the new pose sees behind near things from other frames, instead of repeating their edges.
         align: correct by optical flow where other frames fall, before they fill a gap.
+        settle: take out local trembling of under a pixel.
     """
 
     movers: bool = True
     uncover: bool = True
     align: bool = True
+    settle: bool = True

@@ -1,6 +1,5 @@
 """The stages of `stabilize`, in order."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,9 +22,10 @@ from splatworks.jobs.stabilize.smoothing import nudged, period_of
 from splatworks.jobs.stabilize.units import Units
 from splatworks.kernels import devices
 from splatworks.progress import log
+from splatworks.runs.budget import check_budget, within_memory
 from splatworks.runs.folder import Stopwatch
-from splatworks.runs.settings import QUALITIES, Frames, check_options, check_same, frame_range
-from splatworks.training import checkpoint
+from splatworks.runs.resuming import is_finished, save_start, saved_start
+from splatworks.runs.settings import QUALITIES, Frames, check_options, frame_range
 
 _MOST_WORKERS = 8  # each holds frames of the full size
 
@@ -87,6 +87,10 @@ def stabilize(
     period, mask = period_of(smoothness), None if mask is None else Path(mask)
     if numbers.step != 1:
         raise SplatworksError(f"--frames {frames} skips frames. Give A:B.")
+    with clock.stage("kernels"):
+        backend = devices.choose(device)
+        check_budget(backend, max_splats, 0)
+        backend.prepare(training=True)
     with clock.stage("reading"):
         footage = open_footage(source, numbers.start, numbers.stop)
     check_output(footage, output)
@@ -95,23 +99,18 @@ def stabilize(
         raise SplatworksError(f"{found} is both an input and the output. Give the steady video another name.")
     run.check(output, run.paths, run.scenes, run.comparison, resume=resume, overwrite=overwrite)
     masks = Masks(mask, footage)
-    with clock.stage("kernels"):
-        backend = devices.choose(device)
-        backend.prepare(training=True)
     preset = presets.PRESETS[backend.device.type, picture][QUALITIES.index(quality)]
     size, grid, usual_steps, splats = presets.sizes_and_effort(preset, (footage.width, footage.height), downscale)
     setup = Setup(
         backend, quality, picture, period, rendering_loss, design or StabilizeDesign(), size, grid,
-        steps or usual_steps, max_splats or splats, seed, scale_steps=steps is None,
+        steps or usual_steps, max_splats or within_memory(backend, splats, 0), seed, scale_steps=steps is None,
     )  # fmt: skip
     settings = setup.settings | {"frames": f"{footage.first}:{footage.first + len(footage)}", "output": output.name}
     settings |= {"source_bytes": source.stat().st_size, "mask_bytes": mask and mask.stat().st_size}
 
-    if resume and not run.start.exists() and run.report.exists() and output.exists():
-        check_same(run, run.read_report()["settings"], settings)
-        log.info("%s is finished already.", output)
-    else:
-        _begin(run, settings, resume)
+    if not (output.exists() and is_finished(run, settings, resume)):
+        if saved_start(run, settings, resume) is None:
+            save_start(run, settings, {})
         log.info(
             "Steadying %d frames of %d x %d on the %s. Each window's scene takes about %d steps for up to %d splats "
             "at %d x %d.", len(footage), footage.width, footage.height, "CPU" if backend is devices.CPU else "GPU",
@@ -123,14 +122,6 @@ def stabilize(
     if compare and not run.comparison.exists():
         write_comparison(run.comparison, footage, open_footage(output))
     return Stabilized(output, run.path, len(footage), run.comparison if compare else None, run.read_report())
-
-
-def _begin(run: SteadyFolder, settings: dict[str, Any], resume: bool) -> None:
-    if resume and run.start.exists():
-        check_same(run, json.loads(str(checkpoint.load(run.start)["settings"])), settings)
-    else:
-        run.drop_checkpoints()
-        checkpoint.save(run.start, {"settings": np.array(json.dumps(settings))})
 
 
 def _work(run: SteadyFolder, footage: Footage, masks: Masks, output: Path, setup: Setup, clock: Stopwatch) -> Record:

@@ -17,6 +17,7 @@ from splatworks.jobs.stabilize.course import Course
 from splatworks.jobs.stabilize.design import StabilizeDesign
 from splatworks.jobs.stabilize.optics import carry, relative
 from splatworks.jobs.stabilize.scenery import in_one_piece
+from splatworks.jobs.stabilize.settling import trembling
 
 _FEATHER = 0.012  # of the longer side, over which a frame fades out at its edge
 _HIDDEN = 0.003, 0.006  # of the longer side; parallax behind something nearer, from unnoticed to hidden
@@ -104,7 +105,7 @@ class Sight:
 def layers_of(sight: Sight, frames: Mapping[int, Filmed], splats: np.ndarray | None, design: StabilizeDesign) -> Layers:
     """`splats` (h, w, 4) are the scene's colours and alpha on the grid."""
     filmed, extent = frames[sight.frame], sight.course.optics.extent
-    xy = sight.filmed_xy(sight.frame)
+    xy = _settled_xy(sight, frames) if design.settle else sight.filmed_xy(sight.frame)
     shown = _shown(xy, extent)
     sure = shown * (1 - sight.doubts(sight.frame, filmed, design.uncover))
     own = Layer(filmed.planes, xy, sure + _LAST_RESORT * shown)
@@ -152,6 +153,34 @@ def _shown(xy: np.ndarray, extent: fields.Size) -> np.ndarray:
     return fields.ramp(shown, 0, 1)
 
 
+def _settled_xy(sight: Sight, frames: Mapping[int, Filmed]) -> np.ndarray:
+    course, extent, three = sight.course, sight.course.optics.extent, range(sight.frame - 1, sight.frame + 2)
+    if not all(frame in frames and course.shot.model[frame] != BRIDGED for frame in three):
+        return sight.filmed_xy(sight.frame)
+    places, usable = (
+        [sight.filmed_xy(frame) for frame in three],
+        (1 - sight.movers) * np.float32(course.trust[sight.frame]),
+    )
+    for xy in places:
+        usable *= fields.inside(xy, extent, _FEATHER * max(extent) / 3)
+    lumas = (
+        fields.sample(frames[n].colours[..., 0], xy, extent, cv2.INTER_CUBIC)
+        for n, xy in zip(three, places, strict=True)
+    )
+    before, now, after = course.times[three]
+    return _shifted(places[1], trembling(*lumas, usable, (now - before) / (after - before)), extent)
+
+
+def _shifted(xy: np.ndarray, shift: np.ndarray, extent: fields.Size) -> np.ndarray:
+    """The places that lie `shift` pixels of the grid from each one."""
+    size = fields.size_of(xy)
+    here = fields.centres(size, extent)
+    moves = fields.sample(
+        xy - here, fields.centres(size, size) + shift, size
+    )  # unlike places, these go on past the edge
+    return here + fields.affine(shift, (extent[0] / size[0], extent[1] / size[1])) + moves
+
+
 def _best_frame(sight: Sight, wanted: np.ndarray, choices: list[int]) -> int | None:
     """The one that shows most of what is wanted for its distance in time, if any shows enough to matter."""
     gaps, course = np.flatnonzero(wanted > 0.5), sight.course
@@ -172,10 +201,8 @@ def _fitted_layer(sight: Sight, other: int, filmed: Filmed, canvas: _Canvas, des
     trusted = 1 - sight.doubts(other, filmed, design.uncover)
     colours, overlap = fields.sample(filmed.colours, xy, extent), _shown(xy, extent) * (1 - canvas.wanted) * trusted
     if design.align:
-        size = fields.size_of(xy)
-        shift = fields.spread(fields.flow_between(_detail(have, overlap), _detail(colours, overlap)), overlap)
-        moves = fields.sample(xy - fields.centres(size, extent), fields.centres(size, size) + shift, size)
-        xy = fields.centres(size, extent) + fields.affine(shift, (extent[0] / size[0], extent[1] / size[1])) + moves
+        flow = fields.flow_between(_detail(have, overlap), _detail(colours, overlap))
+        xy = _shifted(xy, fields.spread(flow, overlap), extent)
         colours = fields.sample(filmed.colours, xy, extent)
     shown = _shown(xy, extent)
     overlap = shown * (1 - canvas.wanted) * trusted

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from itertools import product
 
 import cv2
 import numpy as np
@@ -31,11 +32,13 @@ def _moves(reel: Reel, key: Key, nearness: np.ndarray) -> np.ndarray:
     course, rays = reel.course, reel.course.optics.pinhole_rays(reel.size)
     grey, filmed = reel.grey(key.frame, rays)
     least = np.full(grey.shape, np.inf, np.float32)
+    # The scene's outlines are a few pixels off, and its depth a little.
+    guesses = nearness, 1.05 * cv2.dilate(nearness, fields.disc(3)), 0.95 * cv2.erode(nearness, fields.disc(3))
     # What is hidden before shows afterwards, so only what fits neither side moves.
-    for step in -reel.every, reel.every:
+    for guess, step in product(guesses, (-reel.every, reel.every)):
         errors, counts = np.zeros_like(least), np.zeros_like(least)
         for other in filter(reel.has, (key.frame + step, key.frame + 2 * step)):
-            there = carry(rays, nearness, relative(course.filmed[other], course.filmed[key.frame])).rays
+            there = carry(rays, guess, relative(course.filmed[other], course.filmed[key.frame])).rays
             matched, seen = reel.grey(other, there)
             errors, counts = errors + seen * mismatch(grey, matched), counts + seen
         least = np.minimum(least, np.where(counts, errors / np.maximum(counts, 1), np.inf))

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from splatworks.errors import SplatworksError
 
-PERIODS = {"gentle": 1.0, "normal": 3.0, "strong": 6.0, "tripod": math.inf}
+PERIODS = {"gentle": 1.0, "normal": 2.0, "strong": 5.0, "tripod": math.inf}
 _SHORTEST, _LONGEST = 0.2, 60.0  # seconds; a longer period is a tripod
 _SHAKE_PERIOD = 1.0  # seconds; what is quicker is never the operator's intent
 _TRIPOD_PERIOD, _TRIPOD_EASE = 300.0, 0.5  # seconds

@@ -8,7 +8,7 @@ import numpy as np
 
 from splatworks.capture.camera_path import BRIDGED, FALLBACK, FULL
 from splatworks.capture.pictures import shrink
-from splatworks.capture.types import Lens, Photo, Picture, Points, View
+from splatworks.capture.types import Lens, Photo, Picture, View
 from splatworks.geometry.splats import Splats
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.keys import Key, Reel
@@ -19,6 +19,7 @@ from splatworks.jobs.stabilize.seeding import seeds
 from splatworks.kernels.backend import Backend, Target
 from splatworks.training.loop import Trainer
 from splatworks.training.picture_cache import upload_picture
+from splatworks.training.seeding import START_SHARE
 from splatworks.training.start import Start
 
 # Share of the steps. Flow alone takes near, thin things for movers, so the scene first gets a try at everything.
@@ -75,9 +76,7 @@ def trained(reel: Reel, setup: Setup, pool: Executor, checkpoint: Path, title: s
     if not keys or (setup.picture != "splats" and sum(model[key.frame] == FULL for key in keys) < 2):
         return None
     recipe = setup.recipe(len(keys))
-    count = recipe.max_splats // len(keys) + 2
-    clouds = list(pool.map(lambda key: seeds(reel, key, count, recipe.random("seeds", key.frame)), keys))
-    points = Points(np.concatenate([cloud.xyz for cloud in clouds]), np.concatenate([cloud.rgb for cloud in clouds]))
+    points = seeds(reel, keys, int(START_SHARE * recipe.max_splats), recipe.random("seeds", 0), pool)
     if len(points.xyz) < 2:
         return None
 
