@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from splatworks.jobs.stream.design import StreamDesign as StreamDesign
     from splatworks.rendering.rasterize import Rendering as Rendering
     from splatworks.rendering.rasterize import rasterize as rasterize
+    from splatworks.viewer import view as view
+    from splatworks.viewer import watch as watch
 
 _HOMES = {
     "Camera": "geometry.camera",

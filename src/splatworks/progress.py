@@ -4,8 +4,21 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 log = logging.getLogger("splatworks")
+watcher: ContextVar[Callable[[Any], None] | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watched_by(function: Callable[[Any], None]) -> Iterator[None]:
+    """Within the block, this thread's trainers pass themselves to the function after each step. It may only read."""
+    token = watcher.set(function)
+    try:
+        yield
+    finally:
+        watcher.reset(token)
 
 
 @contextmanager

@@ -4,19 +4,38 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
 
 import splatworks
-from splatworks.cli.arguments import build_parser
+from splatworks.cli.arguments import JOBS, build_parser
+from splatworks.cli.commands.view import SERVER_OPTIONS
 from splatworks.cli.output import Console, describe, printable
 from splatworks.errors import SplatworksError
+from splatworks.progress import log
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = vars(build_parser().parse_args(argv))
+    parser = build_parser()
+    options = vars(parser.parse_args(argv))
     command, as_json, quiet = options.pop("command"), options.pop("json", False), options.pop("quiet", False)
+    is_watched = options.pop("view", False)
+    if command != "view" and not is_watched and options.keys() & SERVER_OPTIONS:
+        parser.error("--host, --port and --no-browser are for the viewer. Add --view.")
+
+    def tell(result: object) -> None:
+        print(describe(command, result, as_json), flush=True)
+
     try:
         with Console(quiet):
-            result = _load(command)(**options)
+            if command == "view":
+                with _load(command)(**options) as viewer:
+                    tell({"url": viewer.url})
+                    viewer.wait()
+            elif is_watched:
+                _run_watched(command, options, tell)
+            else:
+                tell(_load(command)(**options))
     except SplatworksError as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         return 1
@@ -24,15 +43,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("Error: out of memory. Try a larger --downscale or a smaller --max-splats.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        resumes = command in ("demo", "reconstruct", "scan", "stream", "stabilize")
-        hint = " Run the same command with --resume to continue." * resumes
+        hint = " Run the same command with --resume to continue." * (command in JOBS)
         print(f"Interrupted.{hint}", file=sys.stderr)
         return 130
-    print(describe(command, result, as_json))
     return 0
 
 
-def _load(command: str) -> Callable[..., object]:
+def _run_watched(command: str, options: dict[str, Any], tell: Callable[[object], None]) -> None:
+    """Run a job with the viewer on it, which stays for the result."""
+    serving = {name: options.pop(name) for name in SERVER_OPTIONS if name in options}
+    with _load("watch")(options.get("output"), **serving) as viewer:
+        log.warning("Watch it at %s", viewer.url)
+        tell(result := _load(command)(**options))
+        with suppress(KeyboardInterrupt):  # nothing is left to resume
+            viewer.show(result.folder)
+            log.warning("The result is at %s until Ctrl-C.", viewer.url)
+            viewer.wait()
+
+
+def _load(command: str) -> Callable[..., Any]:
     # Idle OpenMP threads spin for milliseconds by default, which slows training severalfold on a busy machine.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")

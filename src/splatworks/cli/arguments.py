@@ -3,7 +3,9 @@
 import argparse
 
 from splatworks import __version__
-from splatworks.cli.commands import COMMANDS
+from splatworks.cli.commands import COMMANDS, view
+
+JOBS = "demo", "reconstruct", "scan", "stream", "stabilize"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -21,6 +23,8 @@ def build_parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         module.add_arguments(command)
+        if name in JOBS:
+            view.add_watch_options(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         command.add_argument("-q", "--quiet", action="store_true", help="print no progress")
     return parser

@@ -100,9 +100,12 @@ class Trainer:
         """Take the remaining steps. Checkpoints are written as time passes, on Ctrl-C, and at the end."""
         first, saved, started = self.step, time.monotonic(), time.monotonic() - self.seconds
         work = np.cumsum([0.0, *(self._cost(step) for step in range(first, self.recipe.steps))])
+        watcher = progress.watcher.get()
         with progress.task(title, work[-1]) as update, _deferred_interrupt() as interrupted:
             while self.step < self.recipe.steps:
                 self.take_step()
+                if watcher:
+                    watcher(self)
                 now = time.monotonic()
                 self.seconds = now - started
                 update(work[self.step - first])

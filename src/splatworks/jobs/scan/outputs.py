@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from splatworks.formats.mesh_ply import write_mesh_ply
 from splatworks.formats.splat_ply import write_ply
 from splatworks.geometry.mesh import Mesh
 from splatworks.geometry.splats import Splats
+from splatworks.geometry.transform import transform_splats
 from splatworks.jobs.scan.platter import Platter, find_platter, refine_platter
 from splatworks.jobs.scan.rig import Rig
 from splatworks.jobs.scan.shape import box_around, depth_views, own_surfels, sample_surface, within
@@ -88,6 +90,7 @@ class Outputs:
             write_ply(run.scene, shape.splats)
             run.compact_scene.unlink(missing_ok=True)  # an overwritten run's, which would pass for this one's
             write_mesh_ply(run.mesh, shape.mesh)
+            self._write_background(run.path / "background.ply")
         with clock.stage("masks"):
             scene = SurfelScene(shape.splats, self._trainer.backend)
             write_pictures("Masks", (mask_of(scene, photo) for photo in photos), picture_paths(photos, run.masks))
@@ -100,6 +103,14 @@ class Outputs:
                     "background. Check that the camera and the light kept still."
                 ) from error
             write_glb(run.textured_mesh, textured, self._rig.up)
+
+    def _write_background(self, path: Path) -> None:
+        """What stood still, placed around the object as in the first training photo."""
+        if self._trainer.surfels.design.background:
+            surfels, origin = self._trainer.surfels.labelled(np.zeros(3)), self._rig.origin
+            object_from_room = np.linalg.inv(self._rig.room_from_object[self._windows.views[0].photo.name])
+            room = transform_splats(surfels.where(surfels.logits <= 0).splats, object_from_room)
+            write_ply(path, replace(room, origin=room.origin + origin))
 
     def _views(self) -> Iterator[DepthView]:
         """Each with its training picture, at the exposure that all of them share."""
