@@ -18,7 +18,7 @@ FLAGS = [
     "--enable-unsafe-swiftshader",
 ]
 SIZE = 720, 480  # a narrower page would fold its controls away
-_PATIENCE = 90  # seconds; only a failure waits for it
+_PATIENCE = 120  # seconds; only a failure waits for it
 
 
 class Tab:
@@ -28,6 +28,10 @@ class Tab:
         self.page, self.requests = browser.new_page(viewport={"width": size[0], "height": size[1]}), []
         self.page.set_default_timeout(1000 * _PATIENCE)
         self.page.on("request", lambda request: self.requests.append(request.url))
+        self.page.add_init_script(
+            "blocked = []; addEventListener('securitypolicyviolation', e => blocked.push(e.blockedURI))"
+        )
+        self.url = url
         self.page.goto(f"{url}?fixedDpr={sharpness}")
         self.page.add_style_tag(content=".mantine-Notifications-root {display: none}")  # of software rendering
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from splatworks.errors import SplatworksError as SplatworksError
     from splatworks.formats.gsv import open_stream as open_stream
     from splatworks.formats.gsv import write_gsv as write_gsv
+    from splatworks.formats.splat_files import read_splats as read_splats
+    from splatworks.formats.splat_files import write_splats as write_splats
     from splatworks.formats.splat_ply import read_ply as read_ply
     from splatworks.formats.splat_ply import write_ply as write_ply
     from splatworks.geometry.camera import Camera as Camera
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from splatworks.jobs.render import render as render
     from splatworks.jobs.scan import scan as scan
     from splatworks.jobs.scan.design import ScanDesign as ScanDesign
+    from splatworks.jobs.stabilize import stabilize as stabilize
+    from splatworks.jobs.stabilize.design import StabilizeDesign as StabilizeDesign
     from splatworks.jobs.stream import encode_stream as encode_stream
     from splatworks.jobs.stream import stream as stream
     from splatworks.jobs.stream.design import StreamDesign as StreamDesign

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from splatworks.viewer.server import LOOPBACK
 from splatworks.viewer.session import Viewer as Viewer
-from splatworks.viewer.sources.live import Live
 from splatworks.viewer.sources.opening import open_source
 
 
@@ -40,6 +39,8 @@ def watch(
 
     The other arguments are those of `view`.
     """
+    from splatworks.viewer.sources.live import Live  # with every job's model
+
     live = Live(None if output is None else Path(output))
     with Viewer(live, host, port, browser) as viewer, live.listening():
         yield viewer

@@ -10,6 +10,7 @@ import mimetypes
 import re
 import socket
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from http import HTTPStatus
@@ -63,6 +64,7 @@ class Server(viser.ViserServer):
             self.stop()
             listener.close()
             raise SplatworksError(f"viser {viser.__version__} cannot be guarded. Run `pip install viser==1.1.1`.")
+        warnings.filterwarnings("ignore", "Queued a .* on a closed connection")  # a page may close at any moment
         self.gui.configure_theme(show_logo=False, show_share_button=False)
         self.gui.main_panel.dock_right()  # beside the subject, not over it
 

@@ -105,12 +105,13 @@ class Outputs:
             write_glb(run.textured_mesh, textured, self._rig.up)
 
     def _write_background(self, path: Path) -> None:
-        """What stood still, placed around the object as in the first training photo."""
+        """What stood still, placed as in the first training photo. Only the survey has seen the whole pictures."""
         if self._trainer.surfels.design.background:
-            surfels, origin = self._trainer.surfels.labelled(np.zeros(3)), self._rig.origin
-            object_from_room = np.linalg.inv(self._rig.room_from_object[self._windows.views[0].photo.name])
-            room = transform_splats(surfels.where(surfels.logits <= 0).splats, object_from_room)
-            write_ply(path, replace(room, origin=room.origin + origin))
+            surfels, rig = self._survey.surfels, self._rig
+            object_from_room = np.linalg.inv(rig.room_from_object[self._windows.views[0].photo.name])
+            room = replace(surfels.where(surfels.logits <= 0).splats, origin=np.zeros(3))
+            room = transform_splats(room, object_from_room)
+            write_ply(path, replace(room, origin=room.origin + rig.origin))
 
     def _views(self) -> Iterator[DepthView]:
         """Each with its training picture, at the exposure that all of them share."""

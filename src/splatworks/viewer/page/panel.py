@@ -42,9 +42,7 @@ class Panel:
         self.subject, self.show, self.follow = Choice(gui, "Subject"), Choice(gui, "Show"), Choice(gui, "Follow")
         self._motion = gui.add_checkbox("Motion overlay", False, visible=False)
         self._cameras = gui.add_checkbox("Cameras", False, visible=False, hint="Click one to look through it")
-        self._number: Any = gui.add_slider(
-            "Camera", 0, 1, 1, 0, visible=False, hint="Look through this one; 0 for none"
-        )
+        self._number: Any = gui.add_slider("Look through", 0, 1, 1, 0, visible=False)
         self._name, self._looked_through = gui.add_html(""), 0
         self._up = gui.add_dropdown("Up", tuple(_UPS), hint="The file's axis that points up")
         self._is_reset = threading.Event()

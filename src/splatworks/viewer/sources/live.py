@@ -35,7 +35,7 @@ class Live(Source):
         self._run = output and RunFolder(output)
         self._stream: Playback | None = None
         self._video_before, self._polled = self._video_time(), 0.0
-        self._is_wanted, self._due, self._trainer_id = False, 0.0, 0
+        self._is_wanted, self._has_failed, self._due, self._trainer_id = False, False, 0.0, 0
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -66,6 +66,14 @@ class Live(Source):
         return True
 
     def _after_step(self, trainer: Trainer) -> None:
+        if not self._has_failed:
+            try:
+                self._publish(trainer)
+            except Exception as error:  # such as no memory for the copy, which must not cost the run
+                self._has_failed = True
+                progress.log.warning("The viewer cannot follow the training (%r). The job goes on.", error)
+
+    def _publish(self, trainer: Trainer) -> None:
         is_last = trainer.step == trainer.recipe.steps  # kept for a page that opens during a later stage
         if not (is_last or (self._is_wanted and time.monotonic() >= self._due)):
             return

@@ -5,23 +5,18 @@ from pathlib import Path
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.formats.mesh_ply import read_mesh_ply
 from splatworks.formats.ply import has_faces
-from splatworks.formats.splat_ply import read_ply as read_splats
+from splatworks.formats.splat_files import holds_splats, read_splats
 from splatworks.formats.video import VIDEO_SUFFIXES
 from splatworks.kernels.devices import CPU
 from splatworks.rendering.sags.scene import SagsScene
 from splatworks.runs.folder import RunFolder
-from splatworks.runs.scenes import open_scene, stream_file
+from splatworks.runs.scenes import open_scene, scene_file, stream_file
 from splatworks.viewer.clouds import Cloud, SagsCloud, SplatCloud
 from splatworks.viewer.exhibit import Exhibit, Source, Subject
 from splatworks.viewer.sources.cameras import Cameras, read_cameras
-from splatworks.viewer.sources.steady import Steady
 from splatworks.viewer.sources.streams import Playback
 from splatworks.viewer.stage import USUAL_UP, among, around, up_of
 from splatworks.viewer.surfaces import GLTF_UP, read_surface, surface_of
-
-
-def holds_splats(path: Path) -> bool:
-    return path.suffix.lower() != ".glb" and not (path.suffix.lower() == ".ply" and has_faces(path))
 
 
 @file_errors()
@@ -39,20 +34,22 @@ def open_source(path: str | Path, cameras: str | Path | None = None) -> Source:
             )
         path = run.path
     if path.is_dir() and run.report.is_file() and run.read_report()["job"] == "stabilize":
-        return Steady(title, run)
+        from splatworks.viewer.sources.steady import Steady  # with the stabiliser and the video libraries
+
+        return Steady(title, path)
 
     own = run.path, run.scene, run.compact_scene, run.video, run.mesh, _background(run)
     poses = Path(cameras) if cameras is not None else run.cameras if path in own and run.cameras.is_dir() else None
     posed = read_cameras(poses) if poses else {}
     if stream := stream_file(path):
         return Playback(title, stream, posed)
-    if path.is_dir() and not run.own_scene.is_file():
+    if path.is_dir() and not scene_file(path).is_file():
         raise SplatworksError(
             f"{path} holds no scene yet. Give the folder of a finished run, or add --view to a job to watch it train."
         )
     if path.is_dir() and run.is_scan:
         return Source(title, _scan(run, posed))
-    return Source(title, _file(run.own_scene if path.is_dir() else path, posed))
+    return Source(title, _file(scene_file(path), posed))
 
 
 def _background(run: RunFolder) -> Path:
@@ -68,15 +65,17 @@ def _cloud(path: Path) -> Cloud:
 
 
 def _file(path: Path, cameras: Cameras) -> Exhibit:
-    lenses = list(cameras.values())
-    if path.suffix.lower() == ".sags" or holds_splats(path):
+    lenses, suffix = list(cameras.values()), path.suffix.lower()
+    if suffix not in (".ply", ".glb") or holds_splats(path):
         if not len(cloud := _cloud(path)):
             raise SplatworksError(f"{path} holds no splats. Export or copy it again.")
         stage = among(lenses, cloud.points()) if lenses else around(cloud.points())
         return Exhibit(stage, {"Scene": (cloud,)}, cameras)
-    if path.suffix.lower() == ".glb":
+    if suffix == ".glb":
         surface = read_surface(path)
         return Exhibit(around(surface.vertices, GLTF_UP), {"Mesh": surface}, cameras)
+    if not has_faces(path):
+        raise SplatworksError(f"{path} is a plain point cloud, with no splats or triangles. Give a scene or a mesh.")
     mesh = read_mesh_ply(path)
     stage = around(mesh.vertices, up_of(lenses), lenses[0]) if lenses else around(mesh.vertices, USUAL_UP)
     subjects: dict[str, Subject] = {} if mesh.rgb is None else {"Mesh": surface_of(mesh)}
@@ -84,7 +83,7 @@ def _file(path: Path, cameras: Cameras) -> Exhibit:
 
 
 def _scan(run: RunFolder, cameras: Cameras) -> Exhibit:
-    """Seen from the side of the first photo, for which the background is placed."""
+    """Seen from the side of the first photo, where the background is behind the object."""
     textured, cloud = read_surface(run.textured_mesh, of_scan=True), _cloud(run.scene)
     subjects: dict[str, Subject] = {"Mesh": textured}
     if run.mesh.is_file():

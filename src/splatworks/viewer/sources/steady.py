@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from splatworks.capture.video import read_frames
 from splatworks.errors import SplatworksError
 from splatworks.formats.splat_ply import read_ply
 from splatworks.formats.video import VIDEO_SUFFIXES
+from splatworks.formats.video_pictures import display_matrix, upright
 from splatworks.geometry.camera import Camera
-from splatworks.runs.folder import RunFolder
+from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.viewer.clouds import SplatCloud
 from splatworks.viewer.exhibit import Exhibit, Source, Track
 from splatworks.viewer.sources.cameras import read_cameras
@@ -24,21 +26,28 @@ _BACK, _ABOVE = 0.35, 0.08  # of the scene's distance: the first view stands off
 class Steady(Source):
     """Each shot has a frame of its own, so only the paths of the window on show are drawn."""
 
-    def __init__(self, title: str, run: RunFolder) -> None:
+    def __init__(self, title: str, folder: Path) -> None:
         super().__init__(title)
-        self._run, self._cached = run, lru_cache(2)(self._window)
-        self._poses, self.seconds, self._windows = _read_paths(run.path / "path.npz")
-        self._lens = next(iter(read_cameras(run.cameras).values()))
-        self.numbers, self.note = range(len(self.seconds)), "The source's path is red, and the steady one is blue."
+        self._run, self._cached = SteadyFolder(folder), lru_cache(2)(self._window)
+        poses, self.seconds, self._windows = _read_paths(self._run.paths)
         # Only a video beside the folder, whatever a stranger's report names.
-        video = run.path.resolve().parent / Path(str(run.read_report().get("video"))).name
+        video = folder.resolve().parent / Path(str(self._run.read_report().get("video"))).name
         self.video = video if video.suffix.lower() in VIDEO_SUFFIXES and video.is_file() else None
-        self.at(0)
+
+        name, lens = next(iter(read_cameras(self._run.cameras).items()))
+        first = int("0" + "".join(filter(str.isdecimal, Path(name).stem)))  # scenes count frames as the source does
+        self.numbers = range(first, first + len(self.seconds))
+        self.note = "The source's path is red, and the steady one is blue."
+        stored_from_shown = _stored_from_shown(self.video) if self.video else np.eye(4)
+        self._poses = {name: each @ stored_from_shown for name, each in poses.items()}
+        on_its_side = Camera(lens.height, lens.width, lens.fy, lens.fx, lens.cy, lens.cx)
+        self._lens = lens if stored_from_shown[0, 0] else on_its_side
+        self.at(first)
 
     def at(self, number: int) -> Exhibit:
-        first, end = self._windows.T
-        window = self._cached(int(np.minimum(number - first, end - 1 - number).argmax()))  # where they overlap, too
-        return replace(window, riders={name: self._camera(poses[number]) for name, poses in self._poses.items()})
+        (first, end), index = self._windows.T, number - self.numbers.start
+        window = self._cached(int(np.minimum(index - first, end - 1 - index).argmax()))
+        return replace(window, riders={name: self._camera(poses[index]) for name, poses in self._poses.items()})
 
     def _camera(self, world_from_cam: np.ndarray) -> Camera:
         return replace(self._lens, cam_from_world=np.linalg.inv(world_from_cam))
@@ -46,7 +55,7 @@ class Steady(Source):
     def _window(self, index: int) -> Exhibit:
         first, end = self._windows[index]
         tracks = {name: Track(_RGB[name], poses[first:end]) for name, poses in self._poses.items()}
-        file = self._run.path / "scenes" / f"{first:06d}.ply"
+        file = self._run.scenes / f"{self.numbers[first]:06d}.ply"
         clouds = (SplatCloud(read_ply(file)),) if file.is_file() else ()
         cameras = [self._camera(pose) for pose in tracks["steady"].world_from_cam]
         stage = among(cameras, clouds[0].points() if clouds else np.zeros((0, 3)))
@@ -54,6 +63,15 @@ class Steady(Source):
         behind = ((stage.eye - centers) @ forward).max() + _BACK * stage.distance
         eye = stage.eye - behind * forward + _ABOVE * stage.distance * stage.up
         return Exhibit(replace(stage, eye=eye), {"Scene": clouds}, tracks=tracks)
+
+
+def _stored_from_shown(video: Path) -> np.ndarray:
+    """(4, 4). Poses are for the stored pixels, which a phone that is held upright leaves on their side."""
+    matrix = display_matrix(next(read_frames(video)).raw)
+    places = upright(np.array([[(0, 0), (1, 0)], [(0, 1), (1, 1)]]), matrix)
+    (x, y), turn = places[1, 0] - places[0, 0], np.eye(4)
+    turn[:2, :2] = (y, x), (-x, y)
+    return turn
 
 
 def _read_paths(file: Path) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
