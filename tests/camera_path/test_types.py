@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 
+import cv2
 import numpy as np
 import pytest
 
@@ -17,7 +18,18 @@ def test_a_lens_never_folds_and_rays_undo_it(k1, dtype):
     assert pixels.dtype == lens.rays(pixels).dtype == dtype
     assert (np.diff(pixels[:, 0]) > 0).all()
     np.testing.assert_allclose(lens.rays(pixels), rays, atol=2e-5)
-    np.testing.assert_allclose(lens.project(np.array([0.5, 0])), (320 + 200 * (1 + k1 / 4), 180))
+    np.testing.assert_allclose(lens.project(np.array([0.1, 0])), (320 + 40 * (1 + k1 / 100), 180), atol=1e-3)
+
+
+@pytest.mark.parametrize("k1", [-0.3, 0.2])
+def test_a_lens_is_one_of_opencvs_rational_models(k1):
+    lens = Lens(640, 360, 400.0, 420.0, 310.0, 185.0, k1)
+    rays, (a, b) = np.random.default_rng(0).uniform(-1, 1, (20, 2)), lens.rational
+    matrix = np.array([[400.0, 0, 310], [0, 420, 185], [0, 0, 1]])
+    points, factors = np.column_stack([rays, np.ones(20)]), np.array([a, 0, 0, 0, 0, b, 0, 0])
+    np.testing.assert_allclose(
+        lens.project(rays), cv2.projectPoints(points, np.zeros(3), np.zeros(3), matrix, factors)[0][:, 0]
+    )
 
 
 def test_a_saved_shot_loads_unchanged(tmp_path):

@@ -9,17 +9,20 @@ import numpy as np
 from scipy import linalg
 
 from splatworks.capture.camera_path.robust import agreement, quantile
-from splatworks.capture.camera_path.scene import SKEW, Projection, Scene, dot
+from splatworks.capture.camera_path.scene import SHIFT, SKEW, Projection, Scene, dot
 from splatworks.capture.camera_path.sightings import Sightings
 
-# What is expected of a camera's log focal length, k1 and readout, with standard deviations and limits.
-USUAL_OPTICS, OPTICS_SPREADS = np.array([np.log(0.85), 0.0, 0.005]), np.array([0.3, 0.05, 0.015])
-_LOWEST, _HIGHEST = np.array([np.log(0.3), -0.4, -0.05]), np.array([np.log(10), 0.3, 0.05])
+# What is expected of the values of a camera's optics, with standard deviations and limits.
+USUAL_OPTICS = np.array([np.log(0.85), 0.0, 0.15, 0.0, 0.0, 0.0])
+OPTICS_SPREADS = np.array([0.35, 0.07, 0.4, 0.01, 0.005, 0.005])
+_LOWEST = np.array([np.log(0.3), -0.6, -2, -0.4, -0.1, -0.1])
+_HIGHEST = np.array([np.log(10), 0.3, 2, 0.4, 0.1, 0.1])
 
 _LEAST_NOISE = 0.08  # pixels
 _TOLERANCE = 2.5  # the error, in medians, at which a track keeps a quarter of its weight
 _REDUNDANCY = 6  # errors of nearby sightings are alike, so about this many count as one
 _FLATNESS = 0.02  # pixels of error that a nearness of 0 or 2 costs; it settles points that show no parallax
+_PACE = 0.01  # the usual shift in a frame; without it, noise in a flat scene is fitted by wild orbits
 _GROUP = 256  # points eliminated at a time
 
 
@@ -39,7 +42,7 @@ class Fit:
     Attributes:
         squares: (P,) each track's mean squared error in pixels, allowing for what its point absorbs.
         noise: the median track's error.
-        information: (3, 3) what the sightings say of the optics, as a precision.
+        information: (6, 6) what the sightings say of the optics, as a precision.
     """
 
     scene: Scene
@@ -54,7 +57,7 @@ class Fit:
         squares = seen.by_point(projection.squares) / np.maximum(seen.lengths - 1.5, 0.5)
         squares += (_FLATNESS * (scene.nearness - 1)) ** 2
         noise = max(_LEAST_NOISE, quantile(squares, seen.by_point(seen.trust)) ** 0.5)
-        return cls(scene, seen, squares, noise, np.zeros((3, 3)))
+        return cls(scene, seen, squares, noise, np.zeros((6, 6)))
 
     @property
     def weights(self) -> np.ndarray:
@@ -73,14 +76,15 @@ class Fit:
 
 
 def limited(values: np.ndarray) -> np.ndarray:
-    """The nearest values (3,) of optics that a camera can have."""
+    """The nearest values (6,) of optics that a camera can have."""
     return values.clip(_LOWEST, _HIGHEST)
 
 
 def skew_spread(scene: Scene) -> float:
     """The standard deviation of skews in radians: the less steady the spin, the less poses say about it."""
     change = float(np.sqrt(np.mean(np.diff(scene.spins, axis=0) ** 2))) if len(scene.times) > 1 else 0.0
-    return 0.05 / scene.optics.lens.fy + 0.3 * abs(scene.optics.readout) * change
+    expected = 0.05 / scene.optics.lens.fy + 0.3 * abs(scene.optics.readout) * change
+    return max(expected, 1.5 * float(np.sqrt(np.mean(scene.skews**2))))
 
 
 def adjust(scene: Scene, seen: Sightings, free: Freedom, steps: int, *, least_noise: float = 0.0) -> Fit:
@@ -187,9 +191,12 @@ class _System:
         self._eliminate(seen, coupling)
 
         spreads = np.where(np.isin(free.own, SKEW), skew_spread(fit.scene), np.inf)
-        self.precision = np.append(np.tile(spreads, count), OPTICS_SPREADS[list(free.optics)]) ** -2.0
-        self.hessian[np.diag_indices_from(self.hessian)] += self.precision
-        self.gradient += self.precision * self._departures(fit.scene)
+        self.precision = np.diag(np.append(np.tile(spreads, count), OPTICS_SPREADS[list(free.optics)]) ** -2.0)
+        paces = np.diff(np.eye(count), axis=0) / (_PACE * np.diff(free.frames)[:, None])
+        for axis in np.flatnonzero(np.isin(free.own, SHIFT)):
+            self.precision[axis : self.split : own, axis : self.split : own] = paces.T @ paces
+        self.hessian += self.precision
+        self.gradient += self.precision @ self._departures(fit.scene)
 
     def _eliminate(self, seen: Sightings, coupling: np.ndarray) -> None:
         """Subtract the Schur complement. Points of like age share few frames, so each group is small and dense."""
@@ -215,11 +222,12 @@ class _System:
     def _departures(self, scene: Scene) -> np.ndarray:
         """How far each parameter is from what is expected of it."""
         own = np.zeros((len(self.free.frames), 9))
-        own[:, SKEW] = scene.skews[self.free.frames]
+        own[:, SHIFT], own[:, SKEW] = scene.positions[self.free.frames], scene.skews[self.free.frames]
         return np.append(own[:, self.free.own], (scene.optics.values - USUAL_OPTICS)[list(self.free.optics)])
 
     def cost(self, fit: Fit) -> float:
-        return fit.misfit(self.noise) + float(self.precision @ self._departures(fit.scene) ** 2) / 2
+        departures = self._departures(fit.scene)
+        return fit.misfit(self.noise) + float(departures @ self.precision @ departures) / 2
 
     def step(self, damping: float) -> Scene:
         """The scene after one step."""
@@ -239,11 +247,11 @@ class _System:
         return scene
 
     def information(self) -> np.ndarray:
-        """(3, 3) the precision of the optics, whatever the poses and points are, without the prior's."""
+        """(6, 6) the precision of the optics, whatever the poses and points are, without the prior's."""
         own, optics = slice(self.split), slice(self.split, None)
         poses = self.hessian[own, own] + np.diag(1e-9 * self.scales[own])
-        reduced = self.hessian[optics, optics] - np.diag(self.precision[optics])
+        reduced = self.hessian[optics, optics] - self.precision[optics, optics]
         reduced -= self.hessian[optics, own] @ np.linalg.solve(poses, self.hessian[own, optics])
-        information = np.zeros((3, 3))
+        information = np.zeros((6, 6))
         information[np.ix_(self.free.optics, self.free.optics)] = reduced
         return information

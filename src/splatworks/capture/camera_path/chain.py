@@ -10,11 +10,12 @@ from itertools import accumulate, pairwise
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from splatworks.capture.camera_path.offsets import GRID
+from splatworks.capture.camera_path.offsets import grid_shape
 from splatworks.capture.camera_path.scene import Optics
 from splatworks.capture.camera_path.stretch import Solution
 from splatworks.capture.camera_path.types import BRIDGED, FULL, Shot
 
+_PACING = 15  # frames over which speeds are compared
 _COAST = 0.5  # seconds over which speed is measured beside a gap, and for which it is kept in the gap
 
 
@@ -22,7 +23,7 @@ def join(first: int, times: np.ndarray, repeats: np.ndarray, solutions: Sequence
     """The shot of the frames at `times` (N,), of which some `repeats` (N,) the one before, from frame `first` on."""
     count = len(times)
     poses, depths, model = np.tile(np.eye(4), (count, 1, 1)), np.ones(count), np.full(count, BRIDGED, np.uint8)
-    offsets = np.zeros((count, *GRID, 2), np.float32)
+    offsets = np.zeros((count, *grid_shape(optics.size), 2), np.float16)
     points, spans = [np.empty((0, 3))], [np.empty((0, 2), int)]
     steps, step_shares = np.zeros((count, 6)), np.zeros(count)
     scales = list(accumulate(pairwise(solutions), lambda scale, pair: scale * _ratio(*pair), initial=1.0))
@@ -66,13 +67,15 @@ def _overlap(before: Solution, after: Solution) -> int:
 def _ratio(before: Solution, after: Solution) -> float:
     """One stretch's unit of length in that of the stretch before."""
     overlap = _overlap(before, after)
-    if overlap > 1 and before.model == after.model == FULL:
-        old, new = before.world_from_cam[-overlap:, :3, 3], after.world_from_cam[:overlap, :3, 3]
-        travels = np.linalg.norm([old.std(0), new.std(0)], axis=1)
-        if travels.min() > 0.003:  # the nearer points are about a unit away, so this is a few pixels of parallax
-            return float(travels[0] / travels[1])
-    overlap = max(overlap, 1)
-    return float(np.median(before.depths[-overlap:] / after.depths[:overlap]))
+    shared = max(overlap, 1)
+    by_depth = float(np.median(before.depths[-shared:] / after.depths[:shared]))
+    # Without frames in common, the camera is taken to keep its speed.
+    count = overlap if overlap > 1 else min(_PACING, len(before.frames), len(after.frames))
+    old, new = before.world_from_cam[-count:, :3, 3], after.world_from_cam[:count, :3, 3]
+    travels = np.linalg.norm([old.std(0), new.std(0)], axis=1)
+    if travels.min() < 3e-4:  # the nearer points are about a unit away, so this is lost in the noise
+        return by_depth
+    return float(np.clip(travels[0] / travels[1], by_depth / 4, by_depth * 4))
 
 
 def _shares(solutions: Sequence[Solution]) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -14,6 +14,9 @@ from splatworks.capture.camera_path.tracking import Features, Picture
 from splatworks.capture.camera_path.types import Shot
 
 STRETCH, OVERLAP = 150, 30  # frames; the last stretch may be half as long again
+_SHORTEST = 8  # frames of a stretch that a weak link cuts off
+_REACH = 4  # frames on either side of a link in which its tracks are looked for
+_FEW = 8  # trusted tracks
 _CALIBRATING = 4  # stretches that decide a shot's lens and readout
 
 Frame = tuple[float, np.ndarray] | tuple[float, np.ndarray, np.ndarray | None]
@@ -48,28 +51,35 @@ class _Growing:
         self._repeats: list[bool] = []
         self._features: list[Features] = []
         self._waiting: list[Stretch] = []  # for the optics to be settled
-        self._calibrated = 0  # frames
+        self._calibrated = self._overlap = 0  # frames
         self._solutions: list[Solution] = []
 
     def add(self, step: Step) -> None:
         self._times.append(step.time)
         self._repeats.append(step.link is Link.REPEAT)
         if step.link is Link.RESTART:
-            self._close(len(self._features), 0)
+            self._close_all()
         if step.features:
             self._features.append(step.features)
         if len(self._features) >= 1.5 * STRETCH:
             self._close(STRETCH, OVERLAP)
 
     def finish(self) -> Shot:
-        self._close(len(self._features), 0)
+        self._close_all()
         self._solve()
         return join(self.first, np.array(self._times), np.array(self._repeats), self._solutions, self.optics)
 
+    def _close_all(self) -> None:
+        while self._features:
+            self._close(len(self._features), 0)
+
     def _close(self, length: int, overlap: int) -> None:
-        """Make a stretch of the oldest frames."""
-        if not length:
-            return
+        """Make a stretch of the oldest frames, or of those up to a weak link, and keep `overlap` for the next."""
+        if weak := _weak_link(self._features[: length + _SHORTEST], max(self._overlap, _SHORTEST)):
+            length, overlap = weak + 1, 1
+        self._overlap = overlap
+        if not self._calibrated and len(self._times) > 1:
+            self.optics = replace(self.optics, interval=float(np.median(np.diff(self._times))))
         is_calibrating = not self._solutions
         self._waiting.append(Stretch(self._features[:length], self.optics, ALL_OPTICS if is_calibrating else ()))
         del self._features[: length - overlap]
@@ -84,9 +94,23 @@ class _Growing:
         self._waiting = []
 
 
+def _weak_link(features: list[Features], earliest: int) -> int | None:
+    """The first frame that few trusted tracks cross. What lies beyond is better solved afresh than grown from them."""
+    if len(features) <= earliest + _SHORTEST:
+        return None
+    strengths = np.full(len(features), np.nan)
+    for frame in range(_REACH, len(features) - _REACH):
+        # The best of several frames, since one that is blurred loses tracks only for itself.
+        before = np.concatenate([one.ids for one in features[frame - _REACH : frame - 1]])
+        strengths[frame] = max(one.trust @ np.isin(one.ids, before) for one in features[frame + 2 : frame + _REACH + 1])
+    candidates = strengths[earliest:-_SHORTEST]
+    weak = np.flatnonzero(candidates < min(_FEW, 0.12 * np.nanquantile(strengths, 0.75)))
+    return earliest + int(weak[0] + np.argmin(candidates[weak[0] :][:_SHORTEST])) if len(weak) else None
+
+
 def _agreed(stretches: list[Stretch]) -> np.ndarray:
     """The optics' values that all stretches together support, each by how much it knows."""
     prior = np.diag(OPTICS_SPREADS**-2)
     fits = [stretch.fit for stretch in stretches if stretch.fit.information.any()]
-    pull = sum(((fit.information + prior) @ (fit.scene.optics.values - USUAL_OPTICS) for fit in fits), np.zeros(3))
+    pull = sum(((fit.information + prior) @ (fit.scene.optics.values - USUAL_OPTICS) for fit in fits), np.zeros(6))
     return limited(USUAL_OPTICS + np.linalg.solve(sum((fit.information for fit in fits), prior), pull))

@@ -49,6 +49,15 @@ class Patches:
         return xy, shapes, np.einsum("ij,ij->i", seen, patches)
 
 
+def likeness(old: np.ndarray, before: np.ndarray, new: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """The correlations (M,) of two images' patches around `before` and `after` (M, 2)."""
+    shapes = np.tile(1.5 * np.eye(2, dtype=np.float32), (len(before), 1, 1))
+    a, b = (
+        _normalised(_sample(image.astype(np.float32), xy, shapes))[0] for image, xy in ((old, before), (new, after))
+    )
+    return np.einsum("ij,ij->i", a, b)
+
+
 def _sample(image: np.ndarray, xy: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     x, y = (np.column_stack([shapes[:, axis], xy[:, axis]]) @ _GRID for axis in range(2))
     return cv2.remap(image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)

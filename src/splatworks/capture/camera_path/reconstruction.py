@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 from scipy.spatial.transform import Rotation
 
 from splatworks.capture.camera_path.adjustment import Fit, Freedom, adjust, triangulate
@@ -13,21 +14,23 @@ from splatworks.capture.camera_path.scene import SHIFT, SKEW, TURN, Projection, 
 from splatworks.capture.camera_path.sightings import Sightings
 
 _WIDEST_GAP = 5  # frames from one key frame to the next
+_SHARP = 0.7  # a key frame's share of the greatest sharpness nearby
 _SEED_KEYS = 7
 _SEED_POINTS = 200
 _STRIDE, _WINDOW = 3, 8  # key frames that are added at a time, and that are then adjusted
 
 
 def key_frames(seen: Sightings, sharpness: np.ndarray) -> np.ndarray:
-    """The first and last frame, and sharp ones between them that share most of their tracks."""
-    keys, last = [0], seen.frames - 1
+    """Sharp frames, from the first to the last, that share most of their tracks with the next."""
+    sharp = np.flatnonzero(sharpness >= _SHARP * maximum_filter1d(sharpness, _WIDEST_GAP + 2))
+    keys, last = [sharp[0]], sharp[-1]
     gap = int(np.clip(seen.frames // 10, 1, _WIDEST_GAP))
     while keys[-1] < last:
-        ends = seen.spans[seen.point[seen.rows[keys[-1]]], 1]
+        ends, later = seen.spans[seen.point[seen.rows[keys[-1]]], 1], sharp[sharp > keys[-1]]
         ends = ends[ends > keys[-1]]
-        limit = min(keys[-1] + gap, int(np.quantile(ends, 0.25)) if len(ends) else keys[-1] + 1)
-        choices = np.arange((keys[-1] + limit + 1) // 2, limit + 1)
-        keys.append(last if limit == last else choices[np.argmax(sharpness[choices] * (1 + 0.05 * (choices - limit)))])
+        limit = max(later[0], min(keys[-1] + gap, np.quantile(ends, 0.25) if len(ends) else 0))
+        choices = later[later <= limit]
+        keys.append(last if limit >= last else choices[np.argmax(sharpness[choices] * 1.07 ** (choices - limit))])
     return np.array(keys)
 
 
@@ -37,6 +40,7 @@ def reconstruct(turning: Scene, seen: Sightings, keys: np.ndarray, optics: tuple
     low, high = _clearest(turning, seen, keys)
     fit = _seed(turning, seen.within(keys[low:high], 2), keys[low:high], optics)
     scene, weights, known, adjusted = fit.scene, fit.weights, fit.seen.lengths > 0, high - low
+    trust = seen.mean_by_point(seen.trust)
     while high - low < len(keys):
         if high < len(keys):
             edge, new, high = high - 1, keys[high : high + _STRIDE], min(high + _STRIDE, len(keys))
@@ -47,7 +51,7 @@ def reconstruct(turning: Scene, seen: Sightings, keys: np.ndarray, optics: tuple
         scene.rotations[new] = scene.rotations[keys[edge]] @ turning.rotations[keys[edge]].T @ turning.rotations[new]
         scene.positions[new] = scene.positions[keys[edge]]
         arrivals = seen.within(new)
-        place(scene, arrivals[known[arrivals.point]], weights, 5)
+        place(scene, arrivals[known[arrivals.point]], weights * trust, 5)
 
         is_whole = high - low >= 2 * adjusted
         window = np.sort(active if is_whole else active[:_WINDOW])
@@ -89,7 +93,7 @@ def _clearest(turning: Scene, seen: Sightings, keys: np.ndarray) -> tuple[int, i
     for start in starts:
         part = seen.within(keys[start : start + _SEED_KEYS], 2)
         scene.aim(part)
-        parallax = quantile(Projection(scene, part).squares, part.trust**2) ** 0.5
+        parallax = quantile(Projection(scene, part).squares, part.trust) ** 0.5
         merits.append(parallax / (parallax + 2) * part.trust.sum() * (part.trust.sum() / max(len(part), 1)))
     low = starts[int(np.argmax(merits))]
     return low, min(low + _SEED_KEYS, len(keys))
@@ -124,7 +128,13 @@ def _thinned(seen: Sightings, count: int) -> Sightings:
 
 def _best(fits: list[Fit]) -> Fit:
     noise = 2 * min(fit.noise for fit in fits)
-    return min(fits, key=lambda fit: fit.misfit(noise))
+    return min(fits, key=lambda fit: fit.misfit(noise) * (1 - 0.05 * _lopsidedness(fit)))
+
+
+def _lopsidedness(fit: Fit) -> float:
+    """From -1 to 1; positive if most points are far and a few near, as in scenes but not in their mirror images."""
+    far, middle, near = (quantile(fit.scene.nearness, fit.weights * fit.seen.lengths, q) for q in (0.03, 0.5, 0.97))
+    return (near + far - 2 * middle) / (near - far + 1e-9)
 
 
 def _completed(fit: Fit, seen: Sightings, free: Freedom) -> Fit:

@@ -3,6 +3,7 @@
 Vectors of many sightings have their components first, as (3, M), so that NumPy works along long rows.
 """
 
+import math
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -18,21 +19,28 @@ TURN, SHIFT, SKEW = [0, 1, 2], [3, 4, 5], [6, 7, 8]
 
 @dataclass(frozen=True, eq=False)
 class Optics:
-    """A frame size and pixel aspect, with `values` (3,): log of the focal length in long sides, k1 and the readout."""
+    """A frame size, stated pixel aspect and usual `interval` in seconds between frames, with six `values`.
+
+    They are the log of the focal length in long sides; k1; the readout in intervals; the log of how much wider
+    pixels are than stated; and the principal point's x and y from the frame's centre, in widths and heights.
+    """
 
     size: tuple[int, int]
     pixel_aspect: float
     values: np.ndarray
+    interval: float = 1 / 30
 
     @property
     def lens(self) -> Lens:
         width, height = self.size
-        fy = float(np.exp(self.values[0])) * max(width * self.pixel_aspect, height)
-        return Lens(width, height, fy / self.pixel_aspect, fy, width / 2, height / 2, float(self.values[1]))
+        focal, k1, _, aspect, x, y = self.values.tolist()
+        fy = math.exp(focal) * max(width * self.pixel_aspect, height)
+        fx = fy / self.pixel_aspect / math.exp(aspect)
+        return Lens(width, height, fx, fy, width * (0.5 + x), height * (0.5 + y), k1)
 
     @property
     def readout(self) -> float:
-        return float(self.values[2])
+        return float(self.values[2]) * self.interval
 
 
 @dataclass(eq=False)
@@ -139,11 +147,11 @@ class Projection:
         self.squares = self.errors[0] ** 2 + self.errors[1] ** 2
 
     def jacobians(self) -> tuple[np.ndarray, np.ndarray]:
-        """By the frame's own nine parameters and the optics' three (12, 2, M), and by the point's three (3, 2, M)."""
+        """By the frame's own nine parameters and the optics' six (15, 2, M), and by the point's three (3, 2, M)."""
         lens, (x, y) = self._lens, self._plane
         square = x * x + y * y
-        slope, square = 2 * lens.k1 * (square < lens.reach), np.minimum(square, lens.reach)
-        bend, focal = 1 + lens.k1 * square, np.array([[lens.fx], [lens.fy]])
+        eased, focal = 1 / (1 + lens.rational[1] * square), np.array([[lens.fx], [lens.fy]])
+        bend, slope = 1 + lens.k1 * square * eased, 2 * lens.k1 * eased**2
         by_swept = np.empty((3, 2, len(x)))
         by_swept[0, 0], by_swept[1, 1] = bend + slope * x * x, bend + slope * y * y
         by_swept[0, 1] = by_swept[1, 0] = slope * x * y
@@ -152,11 +160,13 @@ class Projection:
         by_local = by_swept - cross(by_swept, self._sweeps)
         by_world = _turned(self._rotations, by_local)
 
-        own = np.empty((12, 2, len(x)))
+        own = np.zeros((15, 2, len(x)))
         own[:3], own[3:6] = cross(by_local, self.local), -self._nearness * by_world
         own[6:9] = self._row * cross(by_swept, self.local)
-        own[9], own[10] = focal * bend * self._plane, focal * square * self._plane
+        own[9], own[10] = focal * bend * self._plane, focal * square * eased**2 * self._plane
         own[11] = dot(own[6:9], _pick(self.scene.spins, self.seen.frame)) + self._row * dot(own[3:6], self._velocities)
+        own[11] *= self.scene.optics.interval
+        own[12, 0], own[13, 0], own[14, 1] = -own[9, 0], lens.width, lens.height
         tangents = (np.take(tangent, self.seen.point, 1) for tangent in _tangents(self.scene.directions.T))
         return own, np.stack([dot(by_world, vector) for vector in (*tangents, self._lever)])
 

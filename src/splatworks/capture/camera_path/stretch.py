@@ -17,7 +17,7 @@ from splatworks.capture.camera_path.tracking import Features
 from splatworks.capture.camera_path.turning import turning_scene
 from splatworks.capture.camera_path.types import FALLBACK, FULL, ROTATION
 
-ALL_OPTICS = (0, 1, 2)
+ALL_OPTICS = (0, 1, 2, 3, 4, 5)
 _NO_PARALLAX = 0.3  # pixels of error that turning alone may leave without a look at 3D
 _WORST_NOISE = 1.0  # pixels of error in a model that counts as fitting
 _FARTHEST = 200.0  # times the distance of the nearer points
@@ -42,8 +42,7 @@ class Stretch:
     def __init__(self, features: Sequence[Features], optics: Optics, free: tuple[int, ...]) -> None:
         self._frames, self._times = np.array([one.index for one in features]), np.array([one.time for one in features])
         self._seen = Sightings.of(features)
-        # Parallax also strays from the background, so in 3D no track is written off.
-        self._lenient = replace(self._seen, trust=0.2 + 0.8 * self._seen.trust)
+        self._lenient = _lenient(self._seen)
         self._keys = key_frames(self._seen, np.array([one.sharpness for one in features]))
         self.model, self.fit = self._choose(optics, free)
 
@@ -52,18 +51,23 @@ class Stretch:
         start = turning_scene(optics, self._times, self._seen)
         start.aim(keyed)
         turned = adjust(start, keyed, Freedom(keys, TURN, free), 6)
-        if len(keys) < 3 or _error(turned, 0.85) < _NO_PARALLAX:
+        if len(keys) < 3 or _error(turned, 0.95) < _NO_PARALLAX:
             return ROTATION, self._turned(turned, free)
         if free:  # parallax misleads a turning camera about its lens, but hardly about its shutter
-            values = np.append(optics.values[:2], turned.scene.optics.readout)
+            values = optics.values.copy()
+            values[2] = turned.scene.optics.readout
             start = turning_scene(replace(optics, values=values), self._times, self._seen)
         moved = reconstruct(start, self._lenient, keys, free)
-        if moved.noise < _WORST_NOISE and _shows_parallax(turned, moved):
+        holds = _holds_throughout(moved)
+        if holds and _shows_parallax(turned, moved):
+            # A long track that fits in 3D is static, however it strayed.
+            proven = (0.7 * moved.weights * (moved.seen.lengths >= 4))[self._seen.point]
+            self._lenient = replace(self._lenient, trust=np.maximum(self._lenient.trust, proven))
             self._place_all(moved)
             return FULL, refine(moved.scene, self._lenient, keys, free, 15)
-        if turned.noise < _WORST_NOISE:
+        if holds or turned.noise < _WORST_NOISE:
             return ROTATION, self._turned(turned, free)
-        return FALLBACK, replace(turned, information=np.zeros((3, 3)))
+        return FALLBACK, replace(turned, information=np.zeros((6, 6)))
 
     def _turned(self, fit: Fit, free: tuple[int, ...]) -> Fit:
         """The turning fit again, with spins that suit its lens."""
@@ -77,7 +81,7 @@ class Stretch:
         """Give the fit's scene the frames between its keys."""
         scene, keys = fit.scene, self._keys
         between = np.setdiff1d(np.arange(len(self._times)), keys)
-        turns, last = turning_scene(scene.optics, self._times, self._seen).rotations, np.searchsorted(keys, between) - 1
+        turns, last = turning_scene(scene.optics, self._times, self._seen).rotations, np.searchsorted(keys[1:], between)
         scene.rotations[between] = (scene.rotations[keys] @ turns[keys].transpose(0, 2, 1))[last] @ turns[between]
         for axis in scene.positions.T:
             axis[between] = np.interp(between, keys, axis[keys])
@@ -89,12 +93,13 @@ class Stretch:
 
     def solve(self, optics: Optics) -> Solution:
         """All frames, for the optics that the shot has settled on."""
-        return self._solve_in_3d(optics) if self.model == FULL else self._solve_turning(optics)
+        if self.model == FULL and not np.allclose(optics.values, self.fit.scene.optics.values, atol=1e-6):
+            self.fit = refine(replace(self.fit.scene, optics=optics), self._lenient, self._keys, (), 12)
+            if not _holds_throughout(self.fit):  # the lens was zoomed
+                self.model, self.fit = self._choose(optics, ())
+        return self._solve_in_3d(self.fit) if self.model == FULL else self._solve_turning(optics)
 
-    def _solve_in_3d(self, optics: Optics) -> Solution:
-        fit = self.fit
-        if not np.allclose(optics.values, fit.scene.optics.values, atol=1e-6):
-            fit = refine(replace(fit.scene, optics=optics), self._lenient, self._keys, (), 12)
+    def _solve_in_3d(self, fit: Fit) -> Solution:
         self._place_all(fit)
         scene, seen = fit.scene, self._lenient[self._seen.lengths[self._seen.point] >= 3]
         scene.aim(seen[fit.seen.lengths[seen.point] == 0])
@@ -105,12 +110,11 @@ class Stretch:
         fit = Fit.of(Projection(scene, seen))
 
         scene.nearness = np.maximum(scene.nearness, 1e-9)
-        local = Projection(replace(scene, velocities=0 * scene.velocities), seen).local
-        rigid = optics.lens.project((local[:2] / np.maximum(local[2], 0.02)).T).T
+        rigid, ahead = _rigid(scene, seen)
         distances = 1 / np.maximum(scene.nearness, 1 / _FARTHEST)
         # Where the camera hardly moved, a point's depth is a guess.
         sure = fit.weights * (leverage * np.maximum(scene.nearness, 0.5) > 3 * fit.noise)
-        depths, weights = local[2].clip(0.02) * distances[seen.point], (sure + 1e-3 * fit.weights)[seen.point]
+        depths, weights = ahead * distances[seen.point], (sure + 1e-3 * fit.weights)[seen.point]
         depths = np.array([quantile(depths[rows], weights[rows]) or 1.0 for rows in seen.rows])
         depths = np.exp(gaussian_filter1d(np.log(depths), 4))
         offsets = fitted_offsets(scene, seen, rigid, 1 / depths, fit.weights)
@@ -121,11 +125,9 @@ class Stretch:
         seen = self._seen
         scene = turning_scene(optics, self._times, seen)
         scene.aim(seen)
-        projection = Projection(scene, seen)
-        local, ones = projection.local, np.ones(seen.frames)
-        rigid = optics.lens.project((local[:2] / np.maximum(local[2], 0.02)).T).T
-        offsets = fitted_offsets(scene, seen, rigid, ones, None)
-        is_static = (Fit.of(projection).weights > 0.15) & (seen.mean_by_point(seen.trust) > 0.25)
+        ones = np.ones(seen.frames)
+        offsets = fitted_offsets(scene, seen, _rigid(scene, seen)[0], ones, None)
+        is_static = (Fit.of(Projection(scene, seen)).weights > 0.15) & (seen.mean_by_point(seen.trust) > 0.1)
         kept = np.flatnonzero(is_static & (seen.lengths >= min(5, seen.frames)))
         return self._solution(scene, ones, offsets, kept, np.ones(len(kept)))
 
@@ -134,18 +136,41 @@ class Stretch:
     ) -> Solution:
         poses = np.tile(np.eye(4), (len(depths), 1, 1))
         poses[:, :3, :3], poses[:, :3, 3] = scene.rotations, scene.positions
+        farthest = max(scene.optics.size) / 4  # beyond which a frame would fold over
+        offsets = offsets.clip(-farthest, farthest)
         points = scene.anchors[kept] + scene.directions[kept] * distances[:, None]
         spans = self._frames[self._seen.spans[kept]]
-        return Solution(self._frames, self.model, poses, depths, offsets.astype(np.float32), points, spans)
+        return Solution(self._frames, self.model, poses, depths, offsets.astype(np.float16), points, spans)
+
+
+def _lenient(seen: Sightings) -> Sightings:
+    """Near things stray from the background too, so in 3D all strays together get a small say."""
+    trusted, doubted = (np.bincount(seen.frame, part, seen.frames) for part in (seen.trust, 1 - seen.trust))
+    floor = np.minimum(0.2, 0.25 * trusted / (doubted + 1e-9))[seen.frame]
+    return replace(seen, trust=floor + (1 - floor) * seen.trust)
+
+
+def _rigid(scene: Scene, seen: Sightings) -> tuple[np.ndarray, np.ndarray]:
+    """Pixels (2, M) under a global shutter, and depths (M,) times the points' nearness."""
+    local = Projection(replace(scene, velocities=0 * scene.velocities), seen).local
+    ahead = np.maximum(local[2], 0.02)
+    return scene.optics.lens.project((local[:2] / ahead).T).T, ahead
+
+
+def _holds_throughout(fit: Fit) -> bool:
+    """Whether most tracks fit, and a good part of them in all key frames but one."""
+    seen = fit.seen
+    fitting = np.bincount(seen.frame, seen.trust * (fit.squares < (2 * _WORST_NOISE) ** 2)[seen.point])
+    return fit.noise < _WORST_NOISE and (fitting < 0.3 * np.bincount(seen.frame, seen.trust)).sum() < 2
 
 
 def _error(fit: Fit, share: float) -> float:
     """The error in pixels that `share` of the tracks stay below."""
-    return quantile(fit.squares, fit.seen.lengths.astype(float), share) ** 0.5
+    return quantile(fit.squares, fit.counts, share) ** 0.5
 
 
 def _shows_parallax(turned: Fit, moved: Fit) -> bool:
     """Whether a moving camera explains what a turning one cannot."""
-    counts = moved.seen.lengths * (moved.weights > 0.25)
+    counts = turned.counts * (moved.weights > 0.25)
     gained = turned.squares > np.maximum(4 * moved.squares, _NO_PARALLAX**2)
-    return bool(counts @ gained > 0.1 * counts.sum())
+    return bool(counts @ gained > 0.05 * counts.sum())

@@ -10,7 +10,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from splatworks.capture.camera_path.patches import RADIUS, Patches
+from splatworks.capture.camera_path.patches import RADIUS, Patches, likeness
 from splatworks.capture.camera_path.trust import rim_weight, strays
 
 LEAST_FEATURES = 10
@@ -98,13 +98,14 @@ class Tracker:
         self._ids = np.full(_CELLS, -1)
         self._xy = np.zeros((_CELLS, 2), np.float32)
         self._ages, self._misses, self._stray = np.zeros((3, _CELLS))
+        self._shift = np.zeros(2, np.float32)  # half of the last frame's motion, as a guess at the next
         self._born = self._since_search = self._after_search = 0
         self._search()
 
     def features(self) -> Features:
         """Those of the latest picture."""
         slots, picture = np.flatnonzero((self._ids >= 0) & (self._misses == 0)), self.picture
-        trust = np.where(self._ages[slots] > 0, 1 / (1 + self._stray[slots]), 0.3).astype(np.float32)
+        trust = np.where(self._ages[slots] > 0, 1 / (1 + self._stray[slots]) ** 2, 0.1).astype(np.float32)
         return Features(picture.index, picture.time, self._ids[slots], self._xy[slots] + 0.5, trust, picture.sharpness)
 
     def match(self, picture: Picture) -> Match | None:
@@ -112,17 +113,22 @@ class Tracker:
         slots = np.flatnonzero(self._ids >= 0)
         if len(slots) < LEAST_FEATURES:
             return None
-        match = self._follow(picture, slots, self._rough_motion(picture, slots), relit=False)
-        if match.share < 0.5:  # a flash, a jolt, or frames lost in between
-            motion = _motion_by_landmarks(self.picture, picture)
-            if motion is not None:
-                match = max(match, self._follow(picture, slots, motion, relit=True), key=lambda one: one.share)
+        motion = self._rough_motion(picture, slots)
+        match = self._follow(picture, slots, motion, relit=False)
+        # A flash, a jolt, or frames lost in between.
+        if match.share < 0.5 and (found := _motion_by_landmarks(self.picture, picture)) is not None:
+            again = self._follow(picture, slots, found, relit=True)
+            if again.share > match.share:
+                match, motion = again, found
+        if match.share < 0.5 and picture.sharpness < 0.8 * self.usual_sharpness:
+            match = max(match, self._follow_blurred(picture, slots, motion), key=lambda one: one.share)
         return match if match.share >= 0.12 and match.seen.sum() >= LEAST_FEATURES else None
 
     def advance(self, match: Match) -> None:
         """Move on to a matched picture."""
         slots, seen, picture = match.slots, match.seen, match.picture
         self._judge(slots[seen], match.xy[seen])
+        self._shift = np.median(match.xy[seen] - self._xy[slots[seen]], axis=0) / 2
         blurred = picture.sharpness < 0.6 * self.usual_sharpness
         self.usual_sharpness += 0.15 * (picture.sharpness - self.usual_sharpness)
         self.picture, self._xy[slots], self._patches.shapes[slots] = picture, match.xy, match.shapes
@@ -139,9 +145,9 @@ class Tracker:
 
     def _rough_motion(self, picture: Picture, slots: np.ndarray) -> np.ndarray:
         """A similarity (2, 3) from the last picture to this one, by a few trusted features."""
-        slots = slots[self._stray[slots] <= np.quantile(self._stray[slots], 0.7)]
+        slots = slots[self._stray[slots] <= max(1, np.sort(self._stray[slots])[LEAST_FEATURES - 1])]
         before = self._xy[slots[:: max(1, len(slots) // 40)]]
-        after = _flow(self.picture.luma, picture.luma, before, before, window=21, levels=4)
+        after = _flow(self.picture.luma, picture.luma, before, before + self._shift, window=21, levels=4)
         motion = cv2.estimateAffinePartial2D(before, after, ransacReprojThreshold=3, maxIters=100)[0]
         return motion if _is_plausible(motion) else np.eye(2, 3)
 
@@ -154,11 +160,11 @@ class Tracker:
         else:
             flowed = _flow(self.picture.luma, picture.luma, before, guess, window=13, levels=2)
         carried = linear @ self._patches.shapes[slots]
-        xy, shapes, likeness = self._patches.align(picture.smooth, slots, flowed, carried)
+        xy, shapes, alike = self._patches.align(picture.smooth, slots, flowed, carried)
         inside, recent = picture.allows(guess), self._misses[slots] == 0
         # Blur and noise lower every correlation, and an occlusion only some.
-        usual = np.median(likeness[inside]) if inside.any() else 1.0
-        seen = likeness > np.clip(1 - 3 * (1 - usual), 0.65, _ALIKE)
+        usual = np.median(alike[inside]) if inside.any() else 1.0
+        seen = alike > np.clip(1 - 3 * (1 - usual), 0.65, _ALIKE)
         seen &= picture.allows(xy) & (np.abs(xy - flowed).max(1) < 2)
         seen &= _move_together(before, xy - guess, seen, 3 * self._cell)
         moved = np.linalg.norm(xy - before, axis=1)[seen & recent]
@@ -167,13 +173,26 @@ class Tracker:
         xy, shapes = np.where(seen[:, None], xy, guess), np.where(seen[:, None, None], shapes, carried)
         return Match(picture, slots, xy, shapes, seen, share, bool(repeats))
 
+    def _follow_blurred(self, picture: Picture, slots: np.ndarray, motion: np.ndarray) -> Match:
+        """Go by coarse shapes alone, for a frame in which the patches are smeared."""
+        before, linear = self._xy[slots], motion[:, :2].astype(np.float32)
+        guess = before @ linear.T + motion[:, 2].astype(np.float32)
+        old = cv2.warpAffine(self.picture.luma, motion, self._size.tolist(), borderMode=cv2.BORDER_REPLICATE)
+        old, new = (cv2.blur(cv2.pyrDown(luma), (3, 3)) for luma in (old, picture.luma))
+        xy = 2 * _flow(old, new, guess / 2, guess / 2, window=21, levels=2)
+        back = 2 * _flow(new, old, xy / 2, xy / 2, window=21, levels=2)
+        seen = (np.abs(back - guess).max(1) < 0.5) & (likeness(old, guess / 2, new, xy / 2) > 0.85) & picture.allows(xy)
+        share = float(seen[self._misses[slots] == 0].mean()) if seen.any() else 0.0
+        xy = np.where(seen[:, None], xy, guess)
+        return Match(picture, slots, xy, linear @ self._patches.shapes[slots], seen, share if share > 0.3 else 0, False)
+
     def _judge(self, slots: np.ndarray, xy: np.ndarray) -> None:
         """Update how far each feature has lately strayed from the background."""
         recent = self._misses[slots] == 0
         slots, xy = slots[recent], xy[recent]
         where, ages = 2 * xy / self._size - 1, self._ages[slots]
         weights = rim_weight(where) * np.minimum(ages + 0.3, 8) / (1 + self._stray[slots]) ** 2
-        stray = np.minimum(strays(where, xy - self._xy[slots], weights, self._random), 50)
+        stray = np.minimum(strays(where, xy - self._xy[slots], weights, self._size, self._random), 50)
         self._stray[slots] += (stray - self._stray[slots]) / np.minimum(ages + 1, 8)
         self._ages[slots] += 1
 

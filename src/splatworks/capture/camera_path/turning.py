@@ -18,7 +18,7 @@ def turning_scene(optics: Optics, times: np.ndarray, seen: Sightings) -> Scene:
     order = np.argsort(after)
     before, after = before[order], after[order]
     moves = seen[after]
-    weights = trust = moves.trust**2
+    weights = trust = moves.trust
     for _ in range(4):  # the rolling shutter depends on the turns, and so do the weights
         rays = scene.rays(seen)
         old, new = rays[:, before], rays[:, after]

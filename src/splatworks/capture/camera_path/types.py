@@ -16,9 +16,10 @@ BRIDGED = 3  # nothing could be tracked, so the pose is interpolated
 
 @dataclass(frozen=True)
 class Lens:
-    """A pinhole that moves a ray at radius r to r (1 + k1 r²). Pixel centres lie at +0.5; x is right and y down.
+    """A pinhole with radial distortion. Pixel centres lie at +0.5; x is right and y down.
 
-    Short of the radius where barrel distortion would fold back, the factor stops changing.
+    Near the axis, a ray at radius r moves to r (1 + k1 r²). Farther out, barrel distortion levels off, so it never
+    folds back, and k1 = -1/3 is close to an equidistant fisheye.
     """
 
     width: int
@@ -30,14 +31,17 @@ class Lens:
     k1: float
 
     @property
-    def reach(self) -> float:
-        """The r² beyond which the distortion's factor is constant."""
-        return min(-0.3 / self.k1, 1e4) if self.k1 < 0 else 1e4
+    def rational(self) -> tuple[float, float]:
+        """a and b of the exact factor (1 + a r²) / (1 + b r²); OpenCV's rational model calls them k1 and k4."""
+        k1 = float(self.k1)
+        below = max(-1.8 * k1, 0.0)  # which makes it a Padé approximant of the arc tangent
+        return k1 + below, below
 
     def project(self, rays: np.ndarray) -> np.ndarray:
         """Pixels (..., 2) of rays (..., 2) given as x/z and y/z, in the rays' own precision."""
-        x, y = rays[..., 0], rays[..., 1]
-        factor = 1 + float(self.k1) * np.minimum(x * x + y * y, float(self.reach))
+        x, y, (a, b) = rays[..., 0], rays[..., 1], self.rational
+        square = x * x + y * y
+        factor = (1 + a * square) / (1 + b * square)
         return np.stack(
             [x * factor * float(self.fx) + float(self.cx), y * factor * float(self.fy) + float(self.cy)], -1
         )
@@ -45,13 +49,13 @@ class Lens:
     def rays(self, pixels: np.ndarray) -> np.ndarray:
         """The inverse of `project`."""
         x, y = (pixels[..., 0] - float(self.cx)) / float(self.fx), (pixels[..., 1] - float(self.cy)) / float(self.fy)
-        k1, reach = float(self.k1), float(self.reach)
-        bent = k1 * np.minimum(x * x + y * y, reach * (1 + k1 * reach) ** 2)
-        shrink = np.ones_like(bent)
-        for _ in range(8 if k1 else 0):  # Newton's method on s + bent s³ = 1
-            square = bent * shrink * shrink
-            shrink = (1 + 2 * square * shrink) / (1 + 3 * square)
-        return np.stack([x * shrink, y * shrink], -1)
+        (a, b), bent, scale = self.rational, x * x + y * y, np.ones_like(x)
+        for _ in range(7 if self.k1 else 0):  # Newton's method
+            square = bent * scale * scale
+            below = 1 + b * square
+            factor = (1 + a * square) / below
+            scale = scale - (scale * factor - 1) / (factor + 2 * (a - b) * square / (below * below))
+        return np.stack([x * scale, y * scale], -1)
 
 
 @dataclass(frozen=True, eq=False)
