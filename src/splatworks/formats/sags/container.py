@@ -35,6 +35,7 @@ _HEADER = np.dtype(
         ("predictors", "<i4", (CODES, values.FACTORS + values.TERMS)),
     ]
 )  # fmt: skip
+_LARGEST = 1e28  # so that positions and values fit a float32
 _REMEDY = "Copy or download it again."
 
 
@@ -131,8 +132,8 @@ def _checked(path: Path) -> tuple[np.void, bytes]:
         and len(coded) >= _least_bytes(anchors, rows)
         and len(coded) % 4 == 0
         and max(header["neighbours"], header["midpoints"]) <= MAX_NEAREST
-        and all(np.isfinite(header[name]).all() for name in ("origin", "center", "lengths", "steps"))
-        and (lengths > 0).all()
+        and all((np.abs(header[name]) < _LARGEST).all() for name in ("origin", "center", "lengths", "steps"))
+        and (lengths > 1 / _LARGEST).all()
     ):
         raise SplatworksError(f"{path} is damaged: its header states impossible sizes. {_REMEDY}")
     return header, coded
