@@ -72,6 +72,11 @@ def test_the_crop_is_in_the_sources_frame_and_a_far_scene_can_be_brought_home(tm
     assert_alike(result, splats[((splats.means > box[0]) & (splats.means < box[1])).all(1)], EXACT)
 
 
+def test_a_shift_goes_into_the_positions_that_other_viewers_see(source, tmp_path):
+    convert(source, tmp_path / "a.ply", translate=(1000, 0, 0))
+    np.testing.assert_allclose(read(tmp_path / "a.ply").means - (1000, 0, 0), scene().means, rtol=0, atol=1e-4)
+
+
 def test_a_run_stands_upright_by_its_cameras(source, tmp_path):
     lines = []
     for n, camera in enumerate(orbit(scene().means, 6, up=(0, 0, 1), width=64, height=64), 1):

@@ -73,6 +73,7 @@ def test_a_folder_and_one_zipped_by_hand(tmp_path):
         ("quats.webp", "gone.webp", "gone.webp, which is missing"),
         ("quats.webp", "meta.json", "not a WebP"),
         ('"mins"', '"least"', "lacks the range"),
+        ('"mins":', '"mins":NaN,"was":', "all its splats have NaN"),
     ],
 )
 def test_damage_is_named(tmp_path, old, new, cause):

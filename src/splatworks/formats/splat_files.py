@@ -10,7 +10,7 @@ import numpy as np
 from splatworks.errors import SplatworksError
 from splatworks.formats.limits import check_count
 from splatworks.formats.losses import Losses
-from splatworks.formats.reading import reading
+from splatworks.formats.reading import Damaged, reading
 from splatworks.formats.splat_values import usable
 from splatworks.geometry.splats import SplatArrays, Splats
 from splatworks.geometry.transform import without_near_origin
@@ -124,7 +124,10 @@ def read_arrays(path: Path, losses: Losses, spz_axes: str | None = None) -> Spla
     kind = required_format(path)
     check_spz_options(spz_axes)
     with reading(path, kind.name):
-        return usable(_module(kind.reader).read(path, losses, *([spz_axes] if kind is _SPZ else [])), losses)
+        stored = _module(kind.reader).read(path, losses, *([spz_axes] if kind is _SPZ else []))
+        if not len(splats := usable(stored, losses)) and len(stored):
+            raise Damaged("all its splats have NaN or infinite values or no rotation")
+        return splats
 
 
 def write_arrays(

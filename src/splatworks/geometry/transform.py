@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 AnySplats = TypeVar("AnySplats", Splats, SplatArrays)
 _TOLERANCE = 1e-4  # admits matrices that were stored as float32 or printed with five decimals
 _FAR = 16.0  # a scene this many of its own sizes from zero would waste four bits of a float32
+_STEPS = 2**17  # a float32 this many splat sizes from zero still has 64 steps or more to a splat
 _SAMPLE = 1 << 16
 
 
@@ -104,8 +105,12 @@ def far_centre(xyz: np.ndarray, origin: np.ndarray | float = 0.0) -> np.ndarray:
 
 def without_near_origin(splats: AnySplats) -> AnySplats:
     """The same scene with its origin added to the means, unless that would blur them."""
-    if not splats.origin.any() or far_centre(_numpy(splats.means), splats.origin).any():
+    if not splats.origin.any():
         return splats
+    if (centre := far_centre(_numpy(splats.means), splats.origin)).any():
+        widths = _numpy(splats.log_scales[:: len(splats) // _SAMPLE + 1]).max(1)
+        if np.log(np.abs(centre).max() / _STEPS) > np.median(np.nan_to_num(widths)):
+            return splats
     return replace(splats, means=splats.means + _like(splats.means, splats.origin), origin=np.zeros(3))
 
 

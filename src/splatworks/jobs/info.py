@@ -13,7 +13,7 @@ from splatworks.errors import SplatworksError, file_errors
 from splatworks.formats.losses import Losses
 from splatworks.formats.mesh_ply import read_mesh_ply
 from splatworks.formats.ply import has_faces
-from splatworks.formats.splat_files import files_of, format_of, other_format, read_arrays, required_format
+from splatworks.formats.splat_files import files_of, format_of, holds_splats, other_format, read_arrays, required_format
 from splatworks.formats.splat_values import opacities
 from splatworks.runs.folder import RunFolder
 from splatworks.runs.sources import scene_file
@@ -33,7 +33,7 @@ def info(path: str | Path) -> dict[str, Any]:
 
         return describe_gsv(run.video if path.is_dir() else path)
     if not path.is_dir() and (format_of(path) or other_format(path)):
-        return _mesh(path) if path.suffix.lower() == ".ply" and has_faces(path) else _scene(path)
+        return _mesh(path) if has_faces(path) and not holds_splats(path) else _scene(path)
     if run.is_unfinished:
         return {"kind": "unfinished run", "checkpoint": str(run.checkpoint)}
     if run.report.is_file():
