@@ -89,8 +89,14 @@ def around(points: np.ndarray, up: np.ndarray = USUAL_UP, towards: Camera | None
     first = orbit(bulk, 1, up=up, width=1, height=1)[0]
     center = np.percentile(bulk, [2, 98], axis=0).mean(0)
     radius = float(np.percentile(np.linalg.norm(bulk - center, axis=1), 98)) or 1.0
-    distance, forward = 1.1 * radius / np.sin(field_of(first) / 2), (towards or first).cam_from_world[2, :3]
-    return Stage(center, center - distance * forward, up, field_of(first))
+    nearest, farthest = 1.1 * radius / np.sin(np.array([field_of(first), _FIELDS[0]]) / 2)
+    # From the camera's own place, if a zoom can frame it from there: only there does a scan's background line up.
+    back = towards.center - center if towards else -nearest * first.cam_from_world[2, :3]
+    length = float(np.linalg.norm(back))
+    if not length:
+        return around(points, up)
+    distance = np.clip(length, nearest, farthest)
+    return Stage(center, center + back * distance / length, up, float(2 * np.arcsin(1.1 * radius / distance)))
 
 
 def among(cameras: Sequence[Camera], points: np.ndarray) -> Stage:
