@@ -8,7 +8,7 @@ import numpy as np
 from splatworks.capture.camera_path import FALLBACK, Shot
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.optics import Optics
-from splatworks.jobs.stabilize.smoothing import even_times, steady_path
+from splatworks.jobs.stabilize.smoothing import even_times, nudges_between, steady_path
 
 WINDOW_SECONDS = 5.0
 _WINDOW_FRAMES = 300  # about the most, at a high frame rate
@@ -61,8 +61,9 @@ class Course:
 
     @classmethod
     def of(cls, shot: Shot, period: float) -> "Course":
-        optics, times = Optics(shot.lens), even_times(shot.times)
-        steady = steady_path(shot.world_from_cam, times, shot.depths, shot.model != FALLBACK, period, optics.view_angle)
+        optics, poses = Optics(shot.lens), shot.world_from_cam
+        times = even_times(shot.times, nudges_between(poses[:-1], poses[1:], shot.depths[1:]))
+        steady = steady_path(poses, times, shot.depths, shot.model != FALLBACK, period, optics.view_angle)
         return cls(shot, optics, times, steady, np.ones(len(times)), windows_of(times))
 
     @property

@@ -17,6 +17,7 @@ SHARPNESS = 5.0  # the paper's lambda
 WEIGHT = 0.01  # gaining 0.1 of coverage is worth 1.8 degrees from the smoothest path
 _ROUNDS = 10
 _MAX_STEP = 1.5e-3  # radians, or scene depths
+_NEGLIGIBLE = 1e-3  # a gradient that moves the path by a hundredth of a pixel
 _SAMPLES_PER_SECOND = 5  # the low-pass filter would not let more through
 
 
@@ -56,6 +57,8 @@ def covered_path(splats: Splats, course: Course, frames: range, size: Size, peri
         for frame in range(3 * round_ % stride, count, stride):
             score, gradient = score_and_gradient(splats, optics.camera(path[frame], size), depths[frame])
             gradients[frame] = stride * gradient * np.clip((enough[frame] - score) / 0.05, 0, 1)
+        if round_ and np.abs(gradients).max() + np.abs(pull).max() < _NEGLIGIBLE:
+            break
         pull += 0.5 * (gradients - pull)
         # The filter is the inverse of the quadratic terms' matrix, so this is a Newton step and adds no jitter.
         step = low_pass(WEIGHT / 2 * pull) - nudges

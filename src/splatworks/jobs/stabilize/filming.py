@@ -27,22 +27,23 @@ def steady_frames(
     near = range(max(0, window.core.start - reach), min(len(course.times), window.core.stop + reach))
     source = zip(near, footage.frames(course.shot.first + near.start, course.shot.first + near.stop), strict=True)
     held, ahead, optics = dict[int, Filmed](), near.start - 1, course.optics
+    unit = np.float32(2 ** (footage.bits - 8))
     pending: deque[Future[Planes]] = deque()
 
     def paint(frame: int, nearness: np.ndarray, drawn: np.ndarray | None, frames: dict[int, Filmed]) -> Planes:
         sight = Sight.of(course, frame, setup.grid, nearness, frames[frame].movers)
         if drawn is not None:
             drawn = optics.look_up(drawn, sight.rays)
-            drawn = np.dstack([footage.ycc_of(painting.straight(drawn)) / 2 ** (footage.bits - 8), drawn[..., 3]])
+            drawn = np.dstack([footage.ycc_of(painting.straight(drawn)) / unit, drawn[..., 3]])
         return painting.painted(layers_of(sight, frames, drawn, setup.design), optics.extent, footage.bits)
 
     for frame in window.core:
         while ahead < min(frame + reach, near[-1]):
             ahead, planes = next(source)
-            colours = cv2.merge([fields.resized(plane, setup.grid) for plane in planes]) / np.float32(
-                2 ** (footage.bits - 8)
-            )
-            held[ahead] = Filmed(planes, colours, scenery.nearness(ahead, course.filmed[ahead]), scenery.movers(ahead))
+            luma = fields.resized(planes[0], optics.extent)
+            colours = cv2.merge([fields.resized(plane, setup.grid) for plane in (luma, *planes[1:])])
+            found = scenery.nearness(ahead, course.filmed[ahead]), scenery.movers(ahead)
+            held[ahead] = Filmed(planes, colours / unit, luma / unit, *found)
         held.pop(frame - reach - 1, None)
         is_drawn = setup.picture == "splats" and course.shot.model[frame] not in (FALLBACK, BRIDGED)
         drawn = scenery.colours(frame, (footage.width, footage.height) if is_drawn else setup.grid)

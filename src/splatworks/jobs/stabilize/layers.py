@@ -29,10 +29,12 @@ _RECENT = 0.15  # seconds away at which a frame is worth half
 
 @dataclass(frozen=True, eq=False)
 class Filmed:
-    """A source frame: its `planes`, their `colours` on the grid, and `nearness` and `movers` through the pinhole."""
+    """A source frame: its `planes`, their `colours` on the grid and `luma` at the lens's size, and through the
+    pinhole its `nearness` and `movers`."""
 
     planes: Planes
     colours: np.ndarray
+    luma: np.ndarray
     nearness: np.ndarray
     movers: np.ndarray
 
@@ -163,10 +165,8 @@ def _settled_xy(sight: Sight, frames: Mapping[int, Filmed]) -> np.ndarray:
     )
     for xy in places:
         usable *= fields.inside(xy, extent, _FEATHER * max(extent) / 3)
-    lumas = (
-        fields.sample(frames[n].colours[..., 0], xy, extent, cv2.INTER_CUBIC)
-        for n, xy in zip(three, places, strict=True)
-    )
+    here = fields.centres(fields.size_of(usable), extent)
+    lumas = (fields.warped(frames[n].luma, xy - here, extent) for n, xy in zip(three, places, strict=True))
     before, now, after = course.times[three]
     return _shifted(places[1], trembling(*lumas, usable, (now - before) / (after - before)), extent)
 
@@ -175,9 +175,7 @@ def _shifted(xy: np.ndarray, shift: np.ndarray, extent: fields.Size) -> np.ndarr
     """The places that lie `shift` pixels of the grid from each one."""
     size = fields.size_of(xy)
     here = fields.centres(size, extent)
-    moves = fields.sample(
-        xy - here, fields.centres(size, size) + shift, size
-    )  # unlike places, these go on past the edge
+    moves = fields.sample(xy - here, fields.centres(size, size) + shift, size)
     return here + fields.affine(shift, (extent[0] / size[0], extent[1] / size[1])) + moves
 
 

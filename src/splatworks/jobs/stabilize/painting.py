@@ -14,18 +14,13 @@ _SHARP = cv2.INTER_LANCZOS4
 
 
 def painted(layers: Layers, extent: Size, bits: int) -> Planes:
-    own, top, planes = layers.own, 2**bits - 1, []
-    grid = fields.size_of(own.xy)
-    here = fields.centres(grid, extent)
+    own, planes = layers.own, []
+    moves = own.xy - fields.centres(fields.size_of(own.xy), extent)
     weights = [layer.weight for layer in layers.others] + ([] if layers.rest_weight is None else [layers.rest_weight])
     filled = cv2.dilate((sum(weights, np.zeros_like(own.weight)) > 1e-4 * own.weight).view(np.uint8), np.ones((3, 3)))
     for channels in (0,), (1, 2):
         size = fields.size_of(own.planes[channels[0]])
-        moves = fields.resized(fields.affine(own.xy - here, (size[0] / extent[0], size[1] / extent[1])), size)
-        for channel in channels:
-            flags = _SHARP | cv2.WARP_RELATIVE_MAP
-            plane = cv2.remap(own.planes[channel], moves, None, flags, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
-            planes.append(plane if bits in (8, 16) else np.minimum(plane, top, out=plane))
+        planes += [fields.warped(own.planes[channel], moves, extent, _SHARP) for channel in channels]
         if filled.any():
             _fill(layers, planes, channels, np.flatnonzero(fields.resized(filled * np.uint8(255), size)), extent, bits)
     return planes

@@ -9,12 +9,12 @@ import math
 import numpy as np
 from scipy import sparse
 from scipy.linalg import solveh_banded
-from scipy.ndimage import gaussian_filter1d, maximum_filter1d
+from scipy.ndimage import find_objects, gaussian_filter1d, label, maximum_filter1d
 from scipy.spatial.transform import Rotation
 
 from splatworks.errors import SplatworksError
 
-PERIODS = {"gentle": 1.0, "normal": 2.0, "strong": 5.0, "tripod": math.inf}
+PERIODS = {"gentle": 0.75, "normal": 1.5, "strong": 4.0, "tripod": math.inf}
 _SHORTEST, _LONGEST = 0.2, 60.0  # seconds; a longer period is a tripod
 _SHAKE_PERIOD = 1.0  # seconds; what is quicker is never the operator's intent
 _TRIPOD_PERIOD, _TRIPOD_EASE = 300.0, 0.5  # seconds
@@ -37,14 +37,22 @@ def period_of(smoothness: str | float) -> float:
     return period if period <= _LONGEST else math.inf
 
 
-def even_times(seconds: np.ndarray) -> np.ndarray:
-    """Time stamps without their rounding, which would come back as shake in a pan."""
+def even_times(seconds: np.ndarray, motion: np.ndarray) -> np.ndarray:
+    """When the frames were taken, given their stamps and the nudges (N - 1, 6) from each frame to the next.
+
+    Stamps lose their rounding, which would come back as shake in a pan. Uneven ones stand unless the camera moved on
+    evenly through them, as where a careless conversion has mixed them up.
+    """
     steps = np.diff(seconds)
     if not len(steps):
         return seconds
-    usual = np.median(steps)
+    usual = np.sort(steps)[len(steps) // 2]
     regular = np.abs(steps - usual) <= max(0.05 * usual, 1.1e-3)
-    steps = np.where(regular, steps[regular].mean() if regular.any() else usual, np.maximum(steps, 0.1 * usual))
+    steps = np.where(regular, usual := steps[regular].mean(), np.maximum(steps, 0.1 * usual))
+    for (run,) in find_objects(label(maximum_filter1d(~regular, 3))[0]):
+        stamped, even = (np.square(np.diff(motion[run] / each, axis=0)).sum() for each in (steps[run, None], usual))
+        if even < stamped / 2:
+            steps[run] = usual
     return seconds[0] + np.concatenate([[0], steps.cumsum()])
 
 
