@@ -20,6 +20,7 @@ from splatworks.capture.camera_path.types import FALLBACK, FULL, ROTATION
 ALL_OPTICS = (0, 1, 2, 3, 4, 5)
 _NO_PARALLAX = 0.3  # pixels of error that turning alone may leave without a look at 3D
 _WORST_NOISE = 1.0  # pixels of error in a model that counts as fitting
+_LEAST_SUPPORT = 4  # trusted points that a frame's pose rests on
 _FARTHEST = 200.0  # times the distance of the nearer points
 
 
@@ -106,6 +107,7 @@ class Stretch:
         triangulate(scene, seen)
         fit = Fit.of(Projection(scene, seen))
         place_smoothly(scene, seen, fit.weights * seen.mean_by_point(seen.trust))
+        self._steady_weak_frames(scene, seen, fit.weights)
         leverage = triangulate(scene, seen, 1)
         fit = Fit.of(Projection(scene, seen))
 
@@ -120,6 +122,18 @@ class Stretch:
         offsets = fitted_offsets(scene, seen, rigid, 1 / depths, fit.weights)
         kept = np.flatnonzero((sure > 0.15) & (seen.lengths >= min(5, seen.frames)))
         return self._solution(scene, depths, offsets, kept, distances[kept])
+
+    def _steady_weak_frames(self, scene: Scene, seen: Sightings, weights: np.ndarray) -> None:
+        """Where hardly a point fits, turn on from the nearest frame that has enough, as the picture does."""
+        fitting = seen.trust * (weights[seen.point] > 0.1) * (Projection(scene, seen).squares < (3 * _WORST_NOISE) ** 2)
+        is_weak = np.bincount(seen.frame, fitting, seen.frames) < _LEAST_SUPPORT
+        if is_weak.any() and not is_weak.all():
+            weak, strong = np.flatnonzero(is_weak), np.flatnonzero(~is_weak)
+            nearest = strong[np.abs(weak[:, None] - strong).argmin(1)]
+            turns = turning_scene(scene.optics, self._times, self._seen).rotations
+            scene.rotations[weak] = scene.rotations[nearest] @ turns[nearest].transpose(0, 2, 1) @ turns[weak]
+            scene.positions[weak], scene.skews[weak] = scene.positions[nearest], 0
+            scene.update_rates()
 
     def _solve_turning(self, optics: Optics) -> Solution:
         seen = self._seen
