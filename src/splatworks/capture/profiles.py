@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from PIL.ExifTags import IFD, Interop
 
-from splatworks.formats.video_pictures import _tone_map
+from splatworks.formats.video_pictures import tone_map
 
 ToSrgb = Callable[[Image.Image], Image.Image]
 # What Pillow raises on damaged pixels or metadata.
@@ -38,7 +38,7 @@ def to_srgb(file: Image.Image, mode: str) -> ToSrgb | None:
     codes = file.info.get("nclx_profile", {})
     if (transfer := codes.get("transfer_characteristics")) in _HDR_TRANSFERS:
         return lambda image: Image.fromarray(
-            _tone_map(np.asarray(image) * np.uint16(257), transfer, codes["color_primaries"])
+            tone_map(np.asarray(image) * np.uint16(257), transfer, codes["color_primaries"])
         )
     if primaries := _BY_H273_CODE.get(codes.get("color_primaries")):
         return _by_primaries(primaries, None)

@@ -52,7 +52,7 @@ def shown(
     """(H, W, 3) uint8 sRGB: upright, with square pixels, HDR tone-mapped."""
     if frame.color_trc in (_PQ, _HLG):
         signal = converted(frame, "rgb48le", pixel_aspect, longest_side)
-        return upright(_tone_map(signal, frame.color_trc, frame.color_primaries), matrix)
+        return upright(tone_map(signal, frame.color_trc, frame.color_primaries), matrix)
     return upright(converted(frame, "rgb24", pixel_aspect, longest_side), matrix)
 
 
@@ -83,7 +83,7 @@ def upright(pixels: np.ndarray, matrix: DisplayMatrix | None) -> np.ndarray:
     return np.ascontiguousarray(pixels)
 
 
-def _tone_map(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:
+def tone_map(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:
     """HDR code values (H, W, 3) uint16 as sRGB uint8. The curve is fixed, so a surface keeps its colour all along."""
     code = np.linspace(0, 1, 65536)
     if transfer == _PQ:

@@ -30,7 +30,7 @@ def path_through(cameras: Sequence[Camera], frames: int) -> list[Camera]:
         raise SplatworksError(f"A path needs at least one camera and one frame; got {len(cameras)} and {frames}.")
     lens = sorted(cameras, key=lambda camera: (camera.width, camera.height, camera.fx))[len(cameras) // 2]
     centers, axes, middle, radius = _normalised(cameras[:: -(-len(cameras) // _MAX_CAMERAS)])
-    down, focus = _gravity(axes), _focus(centers, axes[:, 2])
+    down, focus = gravity_of(axes), focus_of(centers, axes[:, 2])
     if _steps(centers, axes).sum() < 1e-4:
         centers, axes = centers[[0, 0]], Rotation.from_rotvec([[0, 0.12, 0], [0, -0.12, 0]]).as_matrix() @ axes[0]
     order, in_sequence = _visiting_order(centers, axes)
@@ -93,7 +93,7 @@ def _normalised(cameras: Sequence[Camera]) -> tuple[np.ndarray, np.ndarray, np.n
     return (centers[near] - middle) / radius, axes[near], middle, radius
 
 
-def _gravity(axes: np.ndarray) -> np.ndarray | None:
+def gravity_of(axes: np.ndarray) -> np.ndarray | None:
     """The down direction (3,) that level cameras share, or None if they were held any which way."""
     right, mean_down = axes[:, 0], axes[:, 1].mean(axis=0)
     # It is square to every right axis. The second term decides where those are all parallel.
@@ -103,7 +103,7 @@ def _gravity(axes: np.ndarray) -> np.ndarray | None:
     return down if level.mean() > 0.8 else None
 
 
-def _focus(centers: np.ndarray, forward: np.ndarray) -> np.ndarray | None:
+def focus_of(centers: np.ndarray, forward: np.ndarray) -> np.ndarray | None:
     """The point (3,) that most cameras look at, if there is one."""
     across = np.eye(3) - forward[:, :, None] * forward[:, None]
     if np.linalg.eigvalsh(across.mean(axis=0))[0] < 0.01:

@@ -16,9 +16,10 @@ from splatworks.progress import log
 from splatworks.runs.lpips import load_lpips
 from splatworks.runs.photos import tell_left_out
 from splatworks.runs.pictures import picture_paths
-from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, run_of, stream_file
+from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, run_of
 from splatworks.runs.scoring import Scores, score
 from splatworks.runs.settings import Frames
+from splatworks.runs.sources import stream_file
 
 if TYPE_CHECKING:
     from splatworks.capture.rig import Offsets

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from splatworks.capture.assemble import image_folder
+from splatworks.capture.assemble import photo_folder
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.picture_files import list_photos
 from splatworks.errors import SplatworksError, file_errors
@@ -55,7 +55,7 @@ def info(path: str | Path) -> dict[str, Any]:
         return {"kind": "video", **describe(path)}
     if (meta := scene_file(path)) != run.own_scene:
         return _scene(meta)
-    if photos := list_photos(image_folder(path) or path):
+    if photos := list_photos(photo_folder(path)):
         return {"kind": "photos without poses", "photos": len(photos)}
     raise SplatworksError(f"{path} holds no scene, run, cameras or photos. Give a folder that does, or a file.")
 

@@ -19,8 +19,9 @@ from splatworks.geometry.paths import orbit, path_through
 from splatworks.kernels import devices
 from splatworks.rendering.scene import Scene
 from splatworks.runs.pictures import picture_paths, write_pictures
-from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, photograph, stream_file, to_bytes
+from splatworks.runs.scenes import SceneSource, cameras_of, open_scene, photograph, to_bytes
 from splatworks.runs.settings import Frames, check_free
+from splatworks.runs.sources import stream_file
 
 FPS = 30
 SECONDS, MAX_SECONDS = 6, 3600

@@ -41,6 +41,10 @@ class RunFolder:
         return self.path / "mesh.glb"
 
     @property
+    def background(self) -> Path:
+        return self.path / "background.ply"
+
+    @property
     def video(self) -> Path:
         return self.path / "video.gsv"
 
@@ -97,7 +101,7 @@ class RunFolder:
     def drop_scan(self) -> None:
         """Remove an overwritten scan's own files, which would pass for this run's."""
         if self.is_scan:
-            for file in *self.masks.rglob("*.png"), self.mesh, self.textured_mesh:
+            for file in *self.masks.rglob("*.png"), self.mesh, self.textured_mesh, self.background:
                 file.unlink(missing_ok=True)
         shutil.rmtree(self.trained, ignore_errors=True)
 

@@ -10,7 +10,6 @@ from splatworks.geometry.splats import Splats
 from splatworks.kernels.backend import Backend
 from splatworks.rendering.scene import Scene, scene_of
 from splatworks.runs.sources import SceneSource, run_of, scene_file
-from splatworks.runs.sources import stream_file as stream_file
 
 WHITE = (1.0, 1.0, 1.0)
 

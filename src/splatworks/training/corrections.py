@@ -78,11 +78,15 @@ class Poses(Corrections):
         return pose
 
     def gradient(self, cam_from_world: np.ndarray, d_pose: np.ndarray) -> np.ndarray:
-        """The gradient (6,) of a correction, to first order in the turn, from that of the corrected (3, 4) pose."""
-        rotation, translation = cam_from_world[:3, :3], cam_from_world[:3, 3]
-        m = rotation.T @ (d_pose[:, :3] + np.outer(d_pose[:, 3], translation @ rotation))
-        d_turn = m[1, 2] - m[2, 1], m[2, 0] - m[0, 2], m[0, 1] - m[1, 0]
-        return np.concatenate([d_turn, -self._distance * d_pose[:, 3] @ rotation])
+        return pose_gradient(cam_from_world, d_pose, self._distance)
+
+
+def pose_gradient(cam_from_world: np.ndarray, d_pose: np.ndarray, distance: float) -> np.ndarray:
+    """The gradient (6,) of a correction as in `Poses`, to first order in the turn, from that of the (3, 4) pose."""
+    rotation, translation = cam_from_world[:3, :3], cam_from_world[:3, 3]
+    m = rotation.T @ (d_pose[:, :3] + np.outer(d_pose[:, 3], translation @ rotation))
+    d_turn = m[1, 2] - m[2, 1], m[2, 0] - m[0, 2], m[0, 1] - m[1, 0]
+    return np.concatenate([d_turn, -distance * d_pose[:, 3] @ rotation])
 
 
 class Angles(Corrections):

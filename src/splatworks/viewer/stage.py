@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from splatworks.geometry.camera import Camera
-from splatworks.geometry.paths import _focus, _gravity, orbit
+from splatworks.geometry.paths import focus_of, gravity_of, orbit
 
 DISTANCE = 10.0  # float16 variances then reach from a fraction of a pixel to the sky
 USUAL_UP = np.array([0.0, -1.0, 0.0])
@@ -77,7 +77,7 @@ def field_of(camera: Camera) -> float:
 def up_of(cameras: Sequence[Camera]) -> np.ndarray:
     """(3,), that of level cameras; or, if they were held any which way, the typical one's own."""
     axes = np.array([camera.cam_from_world[:3, :3] for camera in cameras])
-    down = _gravity(axes)
+    down = gravity_of(axes)
     return -(axes[(axes[:, 1] @ axes[:, 1].mean(0)).argmax(), 1] if down is None else down)
 
 
@@ -107,7 +107,7 @@ def among(cameras: Sequence[Camera], points: np.ndarray) -> Stage:
     level = forward - dip[:, None] * up
     chosen = int((np.abs(dip - np.median(dip)) - level @ level.mean(0)).round(2).argmin())
     camera, eye = cameras[chosen], centers[chosen]
-    center = _focus(centers, forward)
+    center = focus_of(centers, forward)
     if center is None or (center - eye) @ forward[chosen] <= 0:
         xy, depth = camera.project(points)
         seen = (depth > 0) & (np.abs(xy / (camera.width, camera.height) - 0.5) < 0.35).all(1)

@@ -131,7 +131,7 @@ def scan(
             f"{run.path} holds a finished scan. Add --resume to mesh it again with these options, "
             "or --overwrite to train again too."
         )
-    run.check(run.mesh, run.textured_mesh, run.masks, resume=resume, overwrite=overwrite)
+    run.check(run.mesh, run.textured_mesh, run.background, run.masks, resume=resume, overwrite=overwrite)
     check_room_for_frames(source, run, overwrite)
     options = _Options(quality, seed, steps, max_splats, downscale, sh_degree, exposure, keep_platter)
 

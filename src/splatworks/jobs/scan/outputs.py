@@ -90,7 +90,7 @@ class Outputs:
             write_ply(run.scene, shape.splats)
             run.compact_scene.unlink(missing_ok=True)  # an overwritten run's, which would pass for this one's
             write_mesh_ply(run.mesh, shape.mesh)
-            self._write_background(run.path / "background.ply")
+            self._write_background(run.background)
         with clock.stage("masks"):
             scene = SurfelScene(shape.splats, self._trainer.backend)
             write_pictures("Masks", (mask_of(scene, photo) for photo in photos), picture_paths(photos, run.masks))

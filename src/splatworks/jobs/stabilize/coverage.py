@@ -11,7 +11,7 @@ from splatworks.jobs.stabilize.fields import Size
 from splatworks.jobs.stabilize.smoothing import LowPass, nudged
 from splatworks.rendering.drawing import NEAR_SHARE
 from splatworks.rendering.rasterize import rasterize
-from splatworks.training.corrections import Poses
+from splatworks.training.corrections import pose_gradient
 
 SHARPNESS = 5.0  # the paper's lambda
 WEIGHT = 0.01  # gaining 0.1 of coverage is worth 1.8 degrees from the smoothest path
@@ -34,7 +34,7 @@ def score_and_gradient(splats: Splats, camera: Camera, depth: float) -> tuple[fl
     pose = torch.tensor(camera.cam_from_world, requires_grad=True)
     score = coverage_score(rasterize(splats, camera, cam_from_world=pose, near=NEAR_SHARE * depth).alpha)
     d_pose = torch.autograd.grad(score, pose)[0].numpy()[:3]
-    return float(score.detach()), Poses(np.zeros((1, 3)), depth).gradient(camera.cam_from_world, d_pose)
+    return float(score.detach()), pose_gradient(camera.cam_from_world, d_pose, depth)
 
 
 def covered_path(splats: Splats, course: Course, frames: range, size: Size, period: float) -> np.ndarray:

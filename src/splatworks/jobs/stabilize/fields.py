@@ -43,19 +43,19 @@ def centres(size: Size, extent: Size) -> np.ndarray:
 def sample(field: np.ndarray, xy: np.ndarray, extent: Size, method: int = cv2.INTER_LINEAR) -> np.ndarray:
     """A field that covers a frame of size `extent`, at the frame's points (h, w, 2). Its edges repeat."""
     indices = affine(xy, (field.shape[1] / extent[0], field.shape[0] / extent[1]), (-0.5, -0.5))
-    return cv2.remap(field, indices, None, method, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return cv2.remap(field, indices, None, method, borderMode=cv2.BORDER_REPLICATE)
 
 
 def warped(field: np.ndarray, moves: np.ndarray, extent: Size, method: int = cv2.INTER_CUBIC) -> np.ndarray:
-    """Each pixel taken from further on by `moves` (h, w, 2). Both cover a frame of size `extent`, and moves count in it."""
+    """Each pixel taken from further on by `moves` (h, w, 2). Both cover, and count in, a frame of size `extent`."""
     size = size_of(field)
     moves = resized(affine(moves, (size[0] / extent[0], size[1] / extent[1])), size)
-    return cv2.remap(field, moves, None, method | cv2.WARP_RELATIVE_MAP, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return cv2.remap(field, moves, None, method | cv2.WARP_RELATIVE_MAP, borderMode=cv2.BORDER_REPLICATE)
 
 
 def inside(xy: np.ndarray, extent: Size, margin: float = 0.0) -> np.ndarray:
     """(h, w) bool."""
-    return cv2.inRange(xy, (margin, margin), (extent[0] - margin, extent[1] - margin)) > 0  # type: ignore[call-overload]
+    return cv2.inRange(xy, (margin, margin), (extent[0] - margin, extent[1] - margin)) > 0
 
 
 def times(field: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from splatworks.errors import SplatworksError, file_errors
-from splatworks.formats.footage import Footage, check_output, join_parts, open_footage
+from splatworks.formats.footage import check_output, join_parts, open_footage
 from splatworks.jobs.stabilize import guard, presets
+from splatworks.jobs.stabilize.bars import Inset, inside_bars
 from splatworks.jobs.stabilize.course import Course
 from splatworks.jobs.stabilize.design import StabilizeDesign
 from splatworks.jobs.stabilize.folder import SteadyFolder
@@ -92,12 +93,14 @@ def stabilize(
         check_budget(backend, max_splats, 0)
         backend.prepare(training=True)
     with clock.stage("reading"):
-        footage = open_footage(source, numbers.start, numbers.stop)
-    check_output(footage, output)
+        whole = open_footage(source, numbers.start, numbers.stop)
+    check_output(whole, output)
     run = SteadyFolder(output.with_suffix(".run"))
     if found := next((path for path in (source, mask) if path and output.exists() and output.samefile(path)), None):
         raise SplatworksError(f"{found} is both an input and the output. Give the steady video another name.")
     run.check(output, run.paths, run.scenes, run.comparison, resume=resume, overwrite=overwrite)
+    with clock.stage("reading"):
+        footage = inside_bars(whole)
     masks = Masks(mask, footage)
     preset = presets.PRESETS[backend.device.type, picture][QUALITIES.index(quality)]
     size, grid, usual_steps, splats = presets.sizes_and_effort(preset, (footage.width, footage.height), downscale)
@@ -120,11 +123,11 @@ def stabilize(
         run.comparison.unlink(missing_ok=True)  # an overwritten run's
         run.finish()
     if compare and not run.comparison.exists():
-        write_comparison(run.comparison, footage, open_footage(output))
+        write_comparison(run.comparison, whole, open_footage(output))
     return Stabilized(output, run.path, len(footage), run.comparison if compare else None, run.read_report())
 
 
-def _work(run: SteadyFolder, footage: Footage, masks: Masks, output: Path, setup: Setup, clock: Stopwatch) -> Record:
+def _work(run: SteadyFolder, footage: Inset, masks: Masks, output: Path, setup: Setup, clock: Stopwatch) -> Record:
     """Write the video, shot by shot."""
     with clock.stage("poses"):
         find_shots(run, footage, masks, setup.seed)
@@ -146,5 +149,5 @@ def _work(run: SteadyFolder, footage: Footage, masks: Masks, output: Path, setup
             record.add(course, levels, shakes)
             parts += [units.draw(course, window) for window in course.windows]
     with clock.stage("joining"):
-        record.notes += join_parts(footage, parts, output)
+        record.notes += join_parts(footage.whole, parts, output)
     return record

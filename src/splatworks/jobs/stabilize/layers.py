@@ -112,7 +112,7 @@ def layers_of(sight: Sight, frames: Mapping[int, Filmed], splats: np.ndarray | N
     sure = shown * (1 - sight.doubts(sight.frame, filmed, design.uncover))
     own = Layer(filmed.planes, xy, sure + _LAST_RESORT * shown)
     canvas = _Canvas(fields.sample(filmed.colours, xy, extent), own.weight, 1 - sure, shown)
-    others, unused = [], [n for n in frames if n != sight.frame and sight.course.shot.model[n] != BRIDGED]
+    others, unused = list[Layer](), [n for n in frames if n != sight.frame and sight.course.shot.model[n] != BRIDGED]
     while len(others) < _MAX_LAYERS and (other := _best_frame(sight, canvas.wanted, unused)) is not None:
         unused.remove(other)
         others.append(_fitted_layer(sight, other, frames[other], canvas, design))
@@ -166,9 +166,9 @@ def _settled_xy(sight: Sight, frames: Mapping[int, Filmed]) -> np.ndarray:
     for xy in places:
         usable *= fields.inside(xy, extent, _FEATHER * max(extent) / 3)
     here = fields.centres(fields.size_of(usable), extent)
-    lumas = (fields.warped(frames[n].luma, xy - here, extent) for n, xy in zip(three, places, strict=True))
+    first, own, last = (fields.warped(frames[n].luma, xy - here, extent) for n, xy in zip(three, places, strict=True))
     before, now, after = course.times[three]
-    return _shifted(places[1], trembling(*lumas, usable, (now - before) / (after - before)), extent)
+    return _shifted(places[1], trembling(first, own, last, usable, (now - before) / (after - before)), extent)
 
 
 def _shifted(xy: np.ndarray, shift: np.ndarray, extent: fields.Size) -> np.ndarray:

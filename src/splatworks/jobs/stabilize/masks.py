@@ -9,20 +9,21 @@ import numpy as np
 from splatworks.capture.picture_files import decode_mask
 from splatworks.capture.video import VIDEO_SUFFIXES
 from splatworks.errors import SplatworksError
-from splatworks.formats.footage import Footage, open_footage
+from splatworks.formats.footage import open_footage
 from splatworks.formats.video_pictures import upright
 from splatworks.jobs.stabilize import fields
+from splatworks.jobs.stabilize.bars import Inset
 from splatworks.jobs.stabilize.fields import Size
 
 
 class Masks:
     """Both kinds are as a player shows the video, and black where it is to be ignored."""
 
-    def __init__(self, path: Path | None, footage: Footage) -> None:
+    def __init__(self, path: Path | None, footage: Inset) -> None:
         self._footage, self._still, self._video = footage, None, None
         if path is None:
             return
-        shown = upright(np.empty((footage.height, footage.width), bool), footage.display_matrix)
+        shown = upright(np.empty((footage.whole.height, footage.whole.width), bool), footage.display_matrix)
         if path.suffix.lower() not in VIDEO_SUFFIXES:
             self._still = decode_mask(path, fields.size_of(shown), upright=True)
             return
@@ -35,11 +36,15 @@ class Masks:
 
     def frames(self, start: int, stop: int, size: Size) -> Iterator[np.ndarray]:
         """(h, w) bool on the stored grid, true where a frame counts."""
-        places = upright(np.arange(size[0] * size[1]).reshape(size[::-1]), self._footage.display_matrix)
-        order = places.argsort(axis=None).reshape(size[::-1])
+        footage, (x, y) = self._footage, self._footage.corner
+        whole = footage.whole.width, footage.whole.height
+        xy = fields.affine(fields.centres(size, (footage.width, footage.height)), (1, 1), (x, y))
 
         def stored(shown: np.ndarray) -> np.ndarray:
-            return fields.resized(shown, fields.size_of(places)).ravel()[order] > 127
+            # Every turn and mirror undoes itself if it is applied three times more.
+            for _ in range(3):
+                shown = upright(shown, footage.display_matrix)
+            return fields.sample(shown, xy, whole) > 127
 
         if (video := self._video) is not None:
             return (stored(video.shown(planes, max(size))[..., 1].copy()) for planes in video.frames(start, stop))

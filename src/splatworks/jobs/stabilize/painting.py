@@ -10,7 +10,7 @@ from splatworks.jobs.stabilize.layers import Layers
 from splatworks.jobs.stabilize.optics import Optics
 
 _ROW = 1024  # OpenCV takes a list of pixels only as a picture
-_SHARP = cv2.INTER_LANCZOS4
+_FINE = 10**6  # pixels; larger footage has too little detail between them to repay Lanczos at five times the cost
 
 
 def painted(layers: Layers, extent: Size, bits: int) -> Planes:
@@ -20,7 +20,7 @@ def painted(layers: Layers, extent: Size, bits: int) -> Planes:
     filled = cv2.dilate((sum(weights, np.zeros_like(own.weight)) > 1e-4 * own.weight).view(np.uint8), np.ones((3, 3)))
     for channels in (0,), (1, 2):
         size = fields.size_of(own.planes[channels[0]])
-        planes += [fields.warped(own.planes[channel], moves, extent, _SHARP) for channel in channels]
+        planes += [fields.warped(own.planes[channel], moves, extent, _method(own.planes)) for channel in channels]
         if filled.any():
             _fill(layers, planes, channels, np.flatnonzero(fields.resized(filled * np.uint8(255), size)), extent, bits)
     return planes
@@ -47,7 +47,7 @@ def _fill(
         lift, weight = _listed(layer.lift, xy[used], extent), weight[used]
         total[used] += weight
         for sum_, channel in zip(sums, channels, strict=True):
-            values = _listed(layer.planes[channel], xy[used] + moves, extent, _SHARP)
+            values = _listed(layer.planes[channel], xy[used] + moves, extent, _method(planes))
             sum_[used] += weight * (np.float32(layer.gain) * values + unit * lift[:, channel])
     if layers.rest is not None and layers.rest_weight is not None:
         weight, rest = _listed(layers.rest_weight, xy, extent), _listed(layers.rest, xy, extent, cv2.INTER_CUBIC)
@@ -56,6 +56,10 @@ def _fill(
             sum_ += weight * unit * rest[:, channel]
     for sum_, channel in zip(sums, channels, strict=True):
         planes[channel].ravel()[pixels] = np.clip(sum_ / total + 0.5, 0, 2**bits - 1)
+
+
+def _method(planes: Planes) -> int:
+    return cv2.INTER_LANCZOS4 if planes[0].size <= _FINE else cv2.INTER_CUBIC
 
 
 def _listed(field: np.ndarray, xy: np.ndarray, extent: Size, method: int = cv2.INTER_LINEAR) -> np.ndarray:

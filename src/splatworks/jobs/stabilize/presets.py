@@ -33,7 +33,7 @@ class Preset:
 PRESETS = {
     ("cpu", "source"): (
         Preset(320, 320, 600, 20_000),
-        Preset(640, 320, 2_000, 50_000),
+        Preset(640, 320, 1_200, 50_000),
         Preset(960, 640, 6_000, 100_000),
     ),
     ("cpu", "splats"): (

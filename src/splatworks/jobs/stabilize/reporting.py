@@ -16,6 +16,7 @@ from splatworks.files import atomic
 from splatworks.formats.footage import Footage, open_footage
 from splatworks.formats.video import write_video
 from splatworks.jobs.stabilize import guard
+from splatworks.jobs.stabilize.bars import Inset
 from splatworks.jobs.stabilize.course import Course
 from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.jobs.stabilize.smoothing import nudges_between
@@ -38,7 +39,7 @@ _SHOWN_SIDE, _COMPARED_SIDE = 800, 960
 class Record:
     """Collects each shot's results."""
 
-    def __init__(self, footage: Footage) -> None:
+    def __init__(self, footage: Inset) -> None:
         self.footage, self.notes = footage, list[str]()
         self._arrays: list[dict[str, np.ndarray]] = []
         self._shots: list[dict[str, Any]] = []
@@ -48,7 +49,8 @@ class Record:
         footage, shot, lens = self.footage, course.shot, course.shot.lens
         first, count = footage.first + shot.first, len(shot.times)
         across, down = footage.width / lens.width, footage.height / lens.height
-        intrinsics = lens.fx * across, lens.fy * down, lens.cx * across, lens.cy * down, lens.k1
+        x, y = footage.corner
+        intrinsics = lens.fx * across, lens.fy * down, x + lens.cx * across, y + lens.cy * down, lens.k1
         self._shots.append(
             {"frames": f"{first}:{first + count}", "focal_length": intrinsics[0], "distortion": lens.k1}
             | {"readout_seconds": shot.readout, "windows": len(course.windows)}
@@ -69,7 +71,7 @@ class Record:
             first = stop
 
     def write(self, run: SteadyFolder, output: Path, settings: dict[str, Any], clock: Stopwatch) -> None:
-        footage = self.footage
+        footage = self.footage.whole
         arrays = {name: np.concatenate([each[name] for each in self._arrays]) for name in self._arrays[0]}
         shakes = arrays.pop("shakes")
         with atomic(run.paths) as partial:
@@ -82,7 +84,8 @@ class Record:
         for note in self.notes:
             progress.log.warning("%s", note)
         capture = {"path": footage.path, "size": f"{footage.width} x {footage.height}", "bits": footage.bits}
-        sections = {"video": output.name, "notes": self.notes, "settings": settings, "capture": capture}
+        capture["inside_black_bars"] = f"{self.footage.width} x {self.footage.height}"
+        sections: dict[str, Any] = {"video": output.name, "notes": self.notes, "settings": settings, "capture": capture}
         sections |= {"shots": self._shots, "stretches": self._stretches}
         figures = _figures(footage, open_footage(output), arrays)
         report = report_of("stabilize", summary, sections, clock) | {"sizes": {output.name: output.stat().st_size}}

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from splatworks import progress
-from splatworks.formats.footage import Footage, Planes, write_part
+from splatworks.formats.footage import Planes, write_part
 from splatworks.formats.splat_ply import read_ply, write_ply
 from splatworks.geometry.splats import Splats
 from splatworks.jobs.stabilize import fields, guard, movers, training
+from splatworks.jobs.stabilize.bars import Inset
 from splatworks.jobs.stabilize.course import Course, Window
 from splatworks.jobs.stabilize.coverage import covered_path
 from splatworks.jobs.stabilize.filming import steady_frames
@@ -33,7 +34,7 @@ class Units:
     """`pool` has as many threads as `workers`."""
 
     run: SteadyFolder
-    footage: Footage
+    footage: Inset
     masks: Masks
     output: Path
     setup: Setup
@@ -92,7 +93,8 @@ class Units:
             scenery = Scenery(course, course.windows, load, self.setup.grid)
             frames = steady_frames(self.footage, course, window, scenery, self.setup, self.pool, self.workers)
             first = course.shot.first + window.core.start
-            write_part(self.footage, self.output, part, first, _counted(frames, update), quality=self.setup.quality)
+            frames = self.footage.framed(first, _counted(frames, update))
+            write_part(self.footage.whole, self.output, part, first, frames, quality=self.setup.quality)
         return part
 
     def _backdrop(self, splats: Splats | None) -> Backdrop | None:

@@ -10,8 +10,6 @@ from splatworks import progress
 from splatworks.geometry.splats import Splats
 from splatworks.jobs.reconstruct.sags.model import Anchors
 from splatworks.jobs.scan.model import Surfels
-from splatworks.kernels import anchor_layout
-from splatworks.rendering.sags.points import decode_along
 from splatworks.runs.folder import RunFolder
 from splatworks.training.gaussians import Gaussians
 from splatworks.training.loop import Trainer
@@ -93,12 +91,8 @@ class Live(Source):
 
 
 def _snapshot(trainer: Trainer) -> Splats | None:
-    """A copy of the model: of a scan only what turns, and of SAGS each splat as from its anchor's usual side."""
+    """A copy of the model; of a scan, only what turns."""
     model, origin = trainer.model, trainer.origin
     if isinstance(model, Surfels):
         return model.labelled(origin).object()
-    if isinstance(model, Anchors):
-        points = model._points(model._decoders.fold(model._global_feature)[0])
-        table = decode_along(model.backend, points, model._sight_lines()[model._pairs[:, 0]])
-        return Splats.from_rows(model.backend.unpack(table, len(model), 0, anchor_layout.USED_OUTPUTS), origin)
-    return model.splats(origin) if isinstance(model, Gaussians) else None
+    return model.splats(origin) if isinstance(model, Gaussians | Anchors) else None

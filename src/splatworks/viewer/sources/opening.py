@@ -10,7 +10,8 @@ from splatworks.formats.video import VIDEO_SUFFIXES
 from splatworks.kernels.devices import CPU
 from splatworks.rendering.sags.scene import SagsScene
 from splatworks.runs.folder import RunFolder
-from splatworks.runs.scenes import open_scene, scene_file, stream_file
+from splatworks.runs.scenes import open_scene
+from splatworks.runs.sources import scene_file, stream_file
 from splatworks.viewer.clouds import Cloud, SagsCloud, SplatCloud
 from splatworks.viewer.exhibit import Exhibit, Source, Subject
 from splatworks.viewer.sources.cameras import Cameras, read_cameras
@@ -38,7 +39,7 @@ def open_source(path: str | Path, cameras: str | Path | None = None) -> Source:
 
         return Steady(title, path)
 
-    own = run.path, run.scene, run.compact_scene, run.video, run.mesh, _background(run)
+    own = run.path, run.scene, run.compact_scene, run.video, run.mesh, run.background
     poses = Path(cameras) if cameras is not None else run.cameras if path in own and run.cameras.is_dir() else None
     posed = read_cameras(poses) if poses else {}
     if stream := stream_file(path):
@@ -50,10 +51,6 @@ def open_source(path: str | Path, cameras: str | Path | None = None) -> Source:
     if path.is_dir() and run.is_scan:
         return Source(title, _scan(run, posed))
     return Source(title, _file(scene_file(path), posed))
-
-
-def _background(run: RunFolder) -> Path:
-    return run.path / "background.ply"
 
 
 def _cloud(path: Path) -> Cloud:
@@ -89,8 +86,8 @@ def _scan(run: RunFolder, cameras: Cameras) -> Exhibit:
     if run.mesh.is_file():
         subjects["Bare mesh"] = surface_of(read_mesh_ply(run.mesh), colored=False)
     subjects["Object"] = (cloud,)
-    if _background(run).is_file():
-        room = _cloud(_background(run))
+    if run.background.is_file():
+        room = _cloud(run.background)
         subjects |= {"Background": (room,), "Object and background": (cloud, room)}
     stage = around(textured.vertices, textured.world_from_glb.apply(GLTF_UP), next(iter(cameras.values()), None))
     return Exhibit(stage, subjects, cameras)

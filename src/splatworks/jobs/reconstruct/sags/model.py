@@ -115,6 +115,12 @@ class Anchors:
             self._renew()
         return d_pose
 
+    def splats(self, origin: np.ndarray) -> Splats:
+        """Each as it is seen from its anchor's usual side."""
+        points = self._points(self._decoders.fold(self._global_feature)[0])
+        table = decode_along(self.backend, points, self._sight_lines()[self._pairs[:, 0]])
+        return Splats.from_rows(self.backend.unpack(table, len(self), 0, al.USED_OUTPUTS), origin)
+
     def finish(self, origin: np.ndarray) -> CompactScene:
         if not len(self._octaves):
             self._quantiser.assign_steps(self._planes, self._tallies, self._distances())
