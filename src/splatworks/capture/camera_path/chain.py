@@ -41,6 +41,8 @@ def join(first: int, times: np.ndarray, repeats: np.ndarray, solutions: Sequence
     solved = np.flatnonzero(model != BRIDGED)
     if len(solved):
         steps = _coasted(times[solved], steps[solved], step_shares[solved] > 0)
+        turns_only = model[solved] != FULL
+        steps[1:][turns_only[1:] & turns_only[:-1], 3:] = 0
         poses[solved] = list(accumulate(_transforms(steps), np.matmul))
         _bridge(times, solved, poses, depths, offsets)
     for solution, scale, (share, _) in zip(solutions, scales, shares, strict=False):
