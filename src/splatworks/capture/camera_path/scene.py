@@ -79,7 +79,7 @@ class Scene:
     @property
     def intervals(self) -> np.ndarray:
         """(N - 1,) seconds between frames. One far shorter than its neighbours is a wrong time stamp."""
-        intervals = np.diff(self.times)
+        intervals = np.maximum(np.diff(self.times), self.optics.interval / 4)
         return np.maximum(intervals, 0.7 * median_filter(intervals, 5, mode="mirror"))
 
     def update_rates(self) -> None:
@@ -88,7 +88,11 @@ class Scene:
             return
         turns = Rotation.from_matrix(self.rotations[:-1].transpose(0, 2, 1) @ self.rotations[1:]).as_rotvec()
         intervals = self.intervals[:, None]
-        rates = np.pad(np.hstack([turns, np.diff(self.positions, axis=0)]) / intervals, ((1, 1), (0, 0)), "edge")
+        rates = np.stack([turns, np.diff(self.positions, axis=0)], 1) / intervals[:, None]
+        # A step far beyond its neighbours comes from lost frames, and says nothing of the speed in either frame.
+        speeds = np.linalg.norm(rates, axis=2, keepdims=True) + 1e-12
+        rates *= np.minimum(1, 4 * median_filter(speeds, (7, 1, 1), mode="mirror") / speeds)
+        rates = np.pad(rates.reshape(-1, 6), ((1, 1), (0, 0)), "edge")
         intervals = np.pad(intervals, ((1, 1), (0, 0)), "edge")
         rates = (rates[:-1] * intervals[1:] + rates[1:] * intervals[:-1]) / (intervals[1:] + intervals[:-1])
         self.spins, self.velocities = rates[:, :3], rates[:, 3:]
