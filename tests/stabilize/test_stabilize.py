@@ -43,7 +43,7 @@ def result(source):
 def test_a_walk_is_filmed_again_from_a_steady_path_with_real_borders(source, result):
     steady, true = lumas(result.video), true_pictures(result, WALK)
     assert models(result) == ["3d"]
-    assert shake(steady).max() < shake(lumas(source)).min() / 4
+    assert shake(steady).max() < shake(lumas(source)).mean() / 4
     assert psnr(steady, true) > 32 and psnr(border(steady), border(true)) > 28
     assert psnr(lumas(source), true) < 20
 

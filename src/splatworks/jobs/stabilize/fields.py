@@ -63,6 +63,11 @@ def times(field: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return field * (weight if field.ndim == 2 else cv2.merge([weight] * field.shape[2]))
 
 
+def length(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """OpenCV's `magnitude` rounds by where the arrays lie in memory, so runs would not repeat."""
+    return np.sqrt(x * x + y * y)
+
+
 def ramp(values: np.ndarray, low: float, high: float) -> np.ndarray:
     """From 0 at `low` to 1 at `high`, without a kink."""
     share = np.clip((values - low) * (1 / (high - low)), 0, 1)

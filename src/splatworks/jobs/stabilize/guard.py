@@ -10,19 +10,22 @@ from scipy.ndimage import minimum_filter1d, uniform_filter1d
 
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.course import Course
+from splatworks.jobs.stabilize.keys import Reel
+from splatworks.jobs.stabilize.layers import Sight
 from splatworks.jobs.stabilize.smoothing import nudged, nudges_between
 
 WHOLE, TURNED, UNTOUCHED = 0, 1, 2  # how much of the correction a frame gets
 _BLOCK = 16  # frames
 _CORNERS, _LEAST = 150, 12
 _KEPT = 0.8  # of the corners; the shakiest may move on their own
+_STATIC = 0.35  # of the corners; if fewer keep still, it is the poses that are wrong
 _NOISE = 1e-4  # of the longer side, a frame squared
 _EASE_SECONDS = 0.5
 
 
-def tracks_through(greys: Sequence[np.ndarray]) -> np.ndarray:
-    """(frames, corners, 2) pixels, of the corners that last through all the pictures."""
-    corners = cv2.goodFeaturesToTrack(greys[0], _CORNERS, 0.01, max(greys[0].shape) / 40)
+def tracks_through(greys: Sequence[np.ndarray], usable: np.ndarray | None = None) -> np.ndarray:
+    """(frames, corners, 2) pixels, of the corners that last through all the pictures and start where is `usable`."""
+    corners = cv2.goodFeaturesToTrack(greys[0], _CORNERS, 0.01, max(greys[0].shape) / 22, mask=usable)
     path = [np.array(() if corners is None else corners, np.float32).reshape(-1, 2)]
     for before, after in pairwise(greys):
         if not len(path[-1]):
@@ -39,29 +42,30 @@ def shake_of(tracks: np.ndarray, times: np.ndarray) -> float:
     return float(np.sqrt(np.sort(energy)[: max(1, int(_KEPT * len(energy)))].mean()))
 
 
-def judged(
-    course: Course, frames: range, greys: Sequence[np.ndarray], filmed_xy: Callable[[Course, int], np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each frame, the fullest correction that adds no shake; and (N, 2) the shake before and after, or NaN.
+def judged(reel: Reel, course: Course, sight: Callable[[Course, int], Sight]) -> tuple[np.ndarray, np.ndarray]:
+    """For each of the reel's frames, the fullest correction that adds no shake; and (N, 2) the shake before and after, or NaN.
 
-    `filmed_xy` gives the grid of places where a course's steady frame looks in the filmed one.
+    `sight` gives what a course's steady frame looks at.
     """
+    frames, greys = list(reel.greys), list(reel.greys.values())
     levels, shakes = np.full(len(frames), WHOLE, np.uint8), np.full((len(frames), 2), np.nan)
     extent, turned = course.optics.extent, course.steady.copy()
     turned[:, :3, 3] = course.filmed[:, :3, 3]
     courses = course, replace(course, steady=turned)
     for first in range(0, len(frames) - 3, _BLOCK - 2):
         block = np.s_[first : first + _BLOCK]
-        tracks, times = tracks_through(greys[block]), course.times[frames[block]]
+        tracks, times = tracks_through(greys[block], reel.usable[frames[first]]), course.times[frames[block]]
         if tracks.shape[1] < _LEAST:
             continue
         tracks = fields.affine(tracks, (extent[0] / greys[0].shape[1], extent[1] / greys[0].shape[0]))
+        # A subject that the camera follows is steady already, and must not veto steadying its surroundings.
+        static = fields.sample(sight(course, frames[first]).movers, tracks[:1], extent)[0] < 0.5
+        if static.sum() >= max(_LEAST, _STATIC * len(static)):
+            tracks = tracks[:, static]
         level, before = UNTOUCHED, shake_of(tracks, times)
         shakes[block] = before / max(extent)
         for candidate, each in zip((WHOLE, TURNED), courses, strict=True):
-            moved = [
-                _inverse(filmed_xy(each, frame), xy, extent) for frame, xy in zip(frames[block], tracks, strict=True)
-            ]
+            moved = [_inverse(sight(each, frame), xy) for frame, xy in zip(frames[block], tracks, strict=True)]
             if (after := shake_of(np.stack(moved), times)) <= before + _NOISE * max(extent):
                 level, shakes[block, 1] = candidate, after / max(extent)
                 break
@@ -69,9 +73,10 @@ def judged(
     return levels, shakes
 
 
-def _inverse(filmed_xy: np.ndarray, xy: np.ndarray, extent: fields.Size) -> np.ndarray:
+def _inverse(sight: Sight, xy: np.ndarray) -> np.ndarray:
     """Where points (N, 2) of the filmed frame land in the steady one."""
-    moves, steady = filmed_xy - fields.centres(fields.size_of(filmed_xy), extent), xy[None]
+    extent, steady = sight.course.optics.extent, xy[None]
+    moves = sight.filmed_xy(sight.frame) - fields.centres(fields.size_of(sight.nearness), extent)
     for _ in range(6):
         steady = xy - fields.sample(moves, steady, extent)
     return steady[0]

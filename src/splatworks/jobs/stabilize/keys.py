@@ -26,13 +26,17 @@ class Key:
 
 
 class Reel:
-    """`greys` holds every frame of a window, small and as it was filmed; `keys` are a few in each second."""
+    """`greys` holds every frame of a window, small and as it was filmed, and `usable` its mask, as uint8.
+
+    `keys` are a few in each second, and `every` the frames from one to the next.
+    """
 
     def __init__(
         self, footage: Footage, course: Course, frames: Iterable[tuple[int, Planes, np.ndarray]], size: fields.Size
     ) -> None:
         """`frames` are their numbers, planes and masks, the last of the size that keys are to have."""
         self.course, self.greys, self.keys = course, dict[int, np.ndarray](), list[Key]()
+        self.usable: dict[int, np.ndarray] = {}
         self.every = min(course.frames_in(_KEY_SECONDS), max(1, len(course.times) // _LEAST_KEYS))
         self.size = course.optics.pinhole_size(fields.shrunk(size, GREY_SIDE))
         best: tuple[float, int, Planes, np.ndarray] | None = None
@@ -41,6 +45,7 @@ class Reel:
                 self._keep(footage, *best[1:])
                 best = None
             self.greys[frame] = footage.small_luma(planes, fields.shrunk(size, GREY_SIDE))
+            self.usable[frame] = fields.resized(usable.view(np.uint8), fields.size_of(self.greys[frame]))
             off_centre = (frame % self.every + 0.5) / self.every - 0.5  # among equals, the middle one
             merit = cv2.norm(cv2.Laplacian(self.greys[frame], cv2.CV_16S)) * (1 - 0.5 * off_centre**2)
             if course.shot.model[frame] != BRIDGED and (best is None or merit > best[0]):
@@ -73,4 +78,4 @@ def mismatch(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def contrast(grey: np.ndarray) -> np.ndarray:
     """Grey levels from one pixel to the next, around each pixel."""
-    return cv2.blur(cv2.magnitude(*(cv2.Sobel(grey, cv2.CV_32F, x, 1 - x, scale=1 / 8) for x in (1, 0))), (5, 5))
+    return cv2.blur(fields.length(*(cv2.Sobel(grey, cv2.CV_32F, x, 1 - x, scale=1 / 8) for x in (1, 0))), (5, 5))

@@ -98,7 +98,7 @@ class Sight:
         carried = carry(self.rays, self.nearness, pose)
         doubts = np.zeros_like(self.movers) if other == self.frame else optics.look_up(filmed.movers, carried.rays)
         if uncover:
-            arm = cv2.magnitude(*cv2.split(fields.affine(carried.rays, (-pose[2, 3],) * 2, (pose[0, 3], pose[1, 3]))))
+            arm = fields.length(*cv2.split(fields.affine(carried.rays, (-pose[2, 3],) * 2, (pose[0, 3], pose[1, 3]))))
             parallax = (optics.look_up(filmed.nearness, carried.rays) - carried.nearness) * arm
             doubts = np.maximum(doubts, fields.ramp(parallax * (optics.lens.fx / max(optics.extent)), *_HIDDEN))
         return doubts * (1 - self.movers)  # what moves now is best continued from where it moved just before

@@ -50,7 +50,7 @@ class Record:
         first, count = footage.first + shot.first, len(shot.times)
         across, down = footage.width / lens.width, footage.height / lens.height
         x, y = footage.corner
-        intrinsics = lens.fx * across, lens.fy * down, x + lens.cx * across, y + lens.cy * down, lens.k1
+        intrinsics = lens.fx * across, lens.fy * down, x + lens.cx * across, y + lens.cy * down, *lens.rational
         self._shots.append(
             {"frames": f"{first}:{first + count}", "focal_length": intrinsics[0], "distortion": lens.k1}
             | {"readout_seconds": shot.readout, "windows": len(course.windows)}
@@ -96,7 +96,8 @@ def _photos(footage: Footage, arrays: dict[str, np.ndarray]) -> list[Photo]:
     """The source's cameras, on its stored pixel grid."""
     photos = []
     for index in range(0, len(footage), -(-len(footage) // _MOST_CAMERAS)):
-        lens = Lens("OPENCV", footage.width, footage.height, (*arrays["intrinsics"][index].tolist(), 0.0, 0.0, 0.0))
+        *pinhole, above, below = arrays["intrinsics"][index].tolist()
+        lens = Lens("FULL_OPENCV", footage.width, footage.height, (*pinhole, above, 0, 0, 0, 0, below, 0, 0))
         photos.append(
             Photo(frame_name(footage.first + index), lens, np.linalg.inv(arrays["source_world_from_cam"][index]))
         )

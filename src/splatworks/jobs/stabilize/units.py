@@ -68,11 +68,11 @@ class Units:
         with clock.stage("checking"):
             scenery = Scenery(course, [window], lambda _: stretch, glance)
 
-            def filmed_xy(course: Course, frame: int) -> np.ndarray:
+            def sight(course: Course, frame: int) -> Sight:
                 nearness = scenery.nearness(frame, course.steady[frame])
-                return Sight.of(course, frame, glance, nearness, scenery.movers(frame)).filmed_xy(frame)
+                return Sight.of(course, frame, glance, nearness, scenery.movers(frame))
 
-            levels, shakes = guard.judged(course, frames, list(reel.greys.values()), filmed_xy)
+            levels, shakes = guard.judged(reel, course, sight)
         checkpoint.save(path, found := {"movers": stretch.movers, "nudges": nudges, "levels": levels, "shakes": shakes})
         saved.unlink(missing_ok=True)
         return found
