@@ -11,9 +11,10 @@ from splatworks.capture.camera_path import BRIDGED, FALLBACK
 from splatworks.formats.footage import Footage, Planes
 from splatworks.jobs.stabilize import fields, painting
 from splatworks.jobs.stabilize.course import Course, Window
-from splatworks.jobs.stabilize.layers import Filmed, Sight, layers_of
+from splatworks.jobs.stabilize.layers import layers_of
 from splatworks.jobs.stabilize.presets import Setup
 from splatworks.jobs.stabilize.scenery import Scenery
+from splatworks.jobs.stabilize.sight import Filmed, Sight
 
 _REACH_SECONDS, _REACH_FRAMES = 1.5, 90  # how far away a frame that fills a gap may be
 _HELD_BYTES = 1536 * 2**20  # of decoded frames; it shortens that reach for the largest pictures

@@ -11,7 +11,7 @@ from scipy.ndimage import minimum_filter1d, uniform_filter1d
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.course import Course
 from splatworks.jobs.stabilize.keys import Reel
-from splatworks.jobs.stabilize.layers import Sight
+from splatworks.jobs.stabilize.sight import Sight
 from splatworks.jobs.stabilize.smoothing import nudged, nudges_between
 
 WHOLE, TURNED, UNTOUCHED = 0, 1, 2  # how much of the correction a frame gets
@@ -30,8 +30,9 @@ def tracks_through(greys: Sequence[np.ndarray], usable: np.ndarray | None = None
     for before, after in pairwise(greys):
         if not len(path[-1]):
             return np.zeros((len(greys), 0, 2), np.float32)
-        moved, found, error = cv2.calcOpticalFlowPyrLK(before, after, path[-1], path[-1].copy(), winSize=(15, 15))
-        path = [each[(found.ravel() == 1) & (error.ravel() < 15)] for each in (*path, moved)]
+        moved, found, _ = cv2.calcOpticalFlowPyrLK(before, after, path[-1], path[-1].copy(), winSize=(15, 15))
+        back, _, _ = cv2.calcOpticalFlowPyrLK(after, before, moved, moved.copy(), winSize=(15, 15))
+        path = [each[(found.ravel() == 1) & (np.abs(back - path[-1]).max(1) < 0.5)] for each in (*path, moved)]
     return np.stack(path) + 0.5
 
 
@@ -43,7 +44,7 @@ def shake_of(tracks: np.ndarray, times: np.ndarray) -> float:
 
 
 def judged(reel: Reel, course: Course, sight: Callable[[Course, int], Sight]) -> tuple[np.ndarray, np.ndarray]:
-    """For each of the reel's frames, the fullest correction that adds no shake; and (N, 2) the shake before and after, or NaN.
+    """For each frame, the fullest correction that adds no shake; and (N, 2) the shake before and after, or NaN.
 
     `sight` gives what a course's steady frame looks at.
     """
@@ -75,8 +76,8 @@ def judged(reel: Reel, course: Course, sight: Callable[[Course, int], Sight]) ->
 
 def _inverse(sight: Sight, xy: np.ndarray) -> np.ndarray:
     """Where points (N, 2) of the filmed frame land in the steady one."""
-    extent, steady = sight.course.optics.extent, xy[None]
-    moves = sight.filmed_xy(sight.frame) - fields.centres(fields.size_of(sight.nearness), extent)
+    extent, steady = sight.extent, xy[None]
+    moves = sight.filmed_xy(sight.frame) - sight.here
     for _ in range(6):
         steady = xy - fields.sample(moves, steady, extent)
     return steady[0]

@@ -17,6 +17,7 @@ from splatworks.training.gaussians import MIN_TRANSMITTANCE
 
 MOVERS_SIDE = 80  # pixels
 _WHOLE = 0.02  # of the longer side; depth behind what moves is blurred by this much, so that it does not bend
+_STRAY = 1.4  # times as near as the surroundings, past which splats there are taken for remnants of what moves
 
 
 class Backdrop(SplatScene):
@@ -97,6 +98,8 @@ def in_one_piece(nearness: np.ndarray, movers: np.ndarray) -> np.ndarray:
     if movers.max() < 0.01:
         return nearness
     small = fields.shrunk(fields.size_of(nearness), MOVERS_SIDE)
-    around = fields.spread(fields.resized(nearness, small), 1.001 - fields.ramp(fields.resized(movers, small), 0, 0.5))
-    smooth = fields.resized(fields.blurred(around, _WHOLE * max(small)), fields.size_of(nearness))
+    coarse = fields.resized(nearness, small)
+    around = fields.spread(coarse, 1.001 - fields.ramp(fields.resized(movers, small), 0, 0.5))
+    behind = np.minimum(coarse, _STRAY * around)
+    smooth = fields.resized(fields.blurred(behind, _WHOLE * max(small)), fields.size_of(nearness))
     return nearness + movers * (smooth - nearness)

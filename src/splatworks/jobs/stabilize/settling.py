@@ -1,15 +1,34 @@
 """The last fraction of a pixel: trembling from heat, compression or a vibrating sensor, which no pose explains."""
 
+from collections.abc import Mapping
+
 import cv2
 import numpy as np
 
+from splatworks.capture.camera_path import BRIDGED
 from splatworks.jobs.stabilize import fields
+from splatworks.jobs.stabilize.sight import FEATHER, Filmed, Sight
 
 _SHARE = 0.6  # of the way to the middle of the frames before and after
 _WINDOW = 2.5  # pixels of the grid
 _FLAT = 1.0  # squared grey levels a pixel, below which a window has no say
 _NOISE = 6.0  # grey levels
 _MOST = 0.5  # pixels
+
+
+def settled_xy(sight: Sight, frames: Mapping[int, Filmed]) -> np.ndarray:
+    """The places where a steady frame's own source shows each pixel, with its trembling taken out."""
+    course, extent, three = sight.course, sight.extent, range(sight.frame - 1, sight.frame + 2)
+    if not all(frame in frames and course.shot.model[frame] != BRIDGED for frame in three):
+        return sight.filmed_xy(sight.frame)
+    places, usable = [sight.filmed_xy(n) for n in three], (1 - sight.movers) * np.float32(course.trust[sight.frame])
+    for xy in places:
+        usable *= fields.inside(xy, extent, FEATHER * max(extent) / 3)
+    before, now, after = (
+        fields.warped(frames[n].luma, xy - sight.here, extent) for n, xy in zip(three, places, strict=True)
+    )
+    earlier, later = np.diff(course.times[three])
+    return sight.shifted(places[1], trembling(before, now, after, usable, earlier / (earlier + later)))
 
 
 def trembling(before: np.ndarray, now: np.ndarray, after: np.ndarray, usable: np.ndarray, lag: float) -> np.ndarray:

@@ -19,7 +19,7 @@ _SHORTEST, _LONGEST = 0.2, 60.0  # seconds; a longer period is a tripod
 _SHAKE_PERIOD = 1.0  # seconds; what is quicker is never the operator's intent
 _TRIPOD_PERIOD, _TRIPOD_EASE = 300.0, 0.5  # seconds
 _MAX_TURN = 0.15  # of the picture's shorter side, from the framing without shake
-_MAX_SHIFT = 0.025  # scene depths, likewise
+_MAX_SHIFT = 0.015  # scene depths, likewise
 _ROUNDS = 30
 _PINNED = 1e6
 

@@ -18,10 +18,10 @@ from splatworks.jobs.stabilize.coverage import covered_path
 from splatworks.jobs.stabilize.filming import steady_frames
 from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.jobs.stabilize.keys import Reel
-from splatworks.jobs.stabilize.layers import Sight
 from splatworks.jobs.stabilize.masks import Masks
 from splatworks.jobs.stabilize.presets import Setup
 from splatworks.jobs.stabilize.scenery import Backdrop, Scenery, Stretch
+from splatworks.jobs.stabilize.sight import Sight
 from splatworks.jobs.stabilize.smoothing import nudged
 from splatworks.runs.folder import Stopwatch
 from splatworks.training import checkpoint
