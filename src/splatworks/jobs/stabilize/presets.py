@@ -13,50 +13,31 @@ from splatworks.training.recipe import Recipe
 
 PICTURES = ("source", "splats")
 TRACKING_SIDE = 640  # pixels
+_GRID_SIDE = 320  # pixels, where depth and fills are worked out; twice that is no better
 _REFERENCE_KEYS, _REFERENCE_PIXELS = 40, 640 * 360
 
 
 @dataclass(frozen=True)
 class Preset:
-    """The longer side in training and of the grid that depth and fills are worked out on, in pixels.
-
-    `steps` and `splats` are for a window of five seconds at 640 x 360.
-    """
+    """The longer side in training, in pixels; and steps and splats for a window of five seconds at 640 x 360."""
 
     side: int
-    grid_side: int
     steps: int
     splats: int
 
 
 # By kind of device and picture. The default picture takes little but depth from the scene.
 PRESETS = {
-    ("cpu", "source"): (
-        Preset(320, 320, 600, 20_000),
-        Preset(640, 320, 1_200, 50_000),
-        Preset(960, 640, 6_000, 100_000),
-    ),
-    ("cpu", "splats"): (
-        Preset(640, 320, 1_500, 40_000),
-        Preset(1280, 320, 5_000, 90_000),
-        Preset(1920, 640, 12_000, 180_000),
-    ),
-    ("cuda", "source"): (
-        Preset(640, 320, 1_500, 40_000),
-        Preset(960, 320, 4_000, 80_000),
-        Preset(1280, 640, 9_000, 150_000),
-    ),
-    ("cuda", "splats"): (
-        Preset(1280, 320, 2_500, 60_000),
-        Preset(1920, 320, 7_000, 130_000),
-        Preset(3840, 640, 15_000, 200_000),
-    ),
+    ("cpu", "source"): (Preset(320, 600, 20_000), Preset(640, 1_200, 50_000), Preset(960, 6_000, 100_000)),
+    ("cpu", "splats"): (Preset(640, 1_500, 40_000), Preset(1280, 3_000, 70_000), Preset(1920, 12_000, 180_000)),
+    ("cuda", "source"): (Preset(640, 1_500, 40_000), Preset(960, 4_000, 80_000), Preset(1280, 9_000, 150_000)),
+    ("cuda", "splats"): (Preset(1280, 2_500, 60_000), Preset(1920, 7_000, 130_000), Preset(3840, 15_000, 200_000)),
 }
 
 
 @dataclass(frozen=True)
 class Setup:
-    """`size` is that of the training pictures, and `grid` as in Preset. `period` is the smoothness in seconds."""
+    """`size` is that of the training pictures, and `grid` that of depth and fills. `period` is the smoothness in seconds."""
 
     backend: Backend
     quality: str
@@ -97,4 +78,4 @@ def sizes_and_effort(preset: Preset, source: Size, downscale: int | None) -> tup
     size = fields.shrunk(source, max(16, round(max(source) / downscale)) if downscale else preset.side)
     pixels = size[0] * size[1] / _REFERENCE_PIXELS
     splats = max(1000, int(round(preset.splats * pixels**0.6, -3)))
-    return size, fields.shrunk(source, preset.grid_side), int(round(preset.steps * pixels**0.15, -1)), splats
+    return size, fields.shrunk(source, _GRID_SIDE), int(round(preset.steps * pixels**0.15, -1)), splats
