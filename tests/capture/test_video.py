@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from splatworks.capture.video import choose_frames, extract_frames, read_frames
+from splatworks.capture.video import choose_frames, read_frames, save_frames
 from splatworks.errors import SplatworksError
 
 _NOISE = cv2.resize(np.random.default_rng(0).integers(0, 256, (30, 300), np.uint8), (1200, 120))
@@ -47,13 +47,14 @@ def flat(yuv, dtype=np.uint8):
 
 def test_frames_follow_motion_not_time(tmp_path):
     offsets = np.r_[np.arange(60) % 2, np.arange(0, 200, 2), np.arange(200, 400, 8)]  # trembling, slow, fast
-    paths = extract_frames(write(tmp_path / "a.mp4", sliding(offsets)), tmp_path / "frames", limit=20)
-    assert paths == sorted((tmp_path / "frames").iterdir())
-    chosen = [int(path.stem) for path in paths]
+    chosen = choose_frames(video := write(tmp_path / "a.mp4", sliding(offsets)), limit=20)
+    save_frames(video, {chosen[7]: tmp_path / "frame.jpg"})
     assert len(chosen) == 20
     assert sum(index < 60 for index in chosen) <= 1
     assert np.abs(np.diff(offsets[chosen]) - 20).max() <= 14
-    assert np.abs(np.array(Image.open(paths[7]).convert("L"), int) - sliding(offsets)[chosen[7]]).mean() < 2
+    assert (
+        np.abs(np.array(Image.open(tmp_path / "frame.jpg").convert("L"), int) - sliding(offsets)[chosen[7]]).mean() < 2
+    )
 
 
 def test_blurred_frames_are_passed_over(tmp_path):
@@ -112,4 +113,4 @@ def test_a_cut_off_file_gives_the_frames_it_has(tmp_path):
 def test_a_file_that_is_no_video(tmp_path):
     (tmp_path / "notes.mp4").write_text("not a video")
     with pytest.raises(SplatworksError, match=r"notes\.mp4 cannot be read"):
-        extract_frames(tmp_path / "notes.mp4", tmp_path)
+        choose_frames(tmp_path / "notes.mp4")

@@ -77,13 +77,6 @@ def read_frames(video: Path, description: str | None = None) -> Iterator[Frame]:
             progress.log.warning("%s is damaged in places; %d frames could be read.", video, count)
 
 
-def extract_frames(video: Path, folder: Path, *, limit: int = FRAME_LIMIT) -> list[Path]:
-    """Write the frames of `choose_frames` as `folder/<frame index, 6 digits>.jpg`."""
-    paths = {index: folder / frame_name(index) for index in choose_frames(video, limit=limit)}
-    save_frames(video, paths)
-    return list(paths.values())
-
-
 def choose_frames(video: Path, *, limit: int = FRAME_LIMIT, small_subject: bool = False) -> list[int]:
     """Indices of at most `limit` sharp frames, spread evenly along the motion, whatever the frame rate.
 

@@ -10,8 +10,9 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.spatial.transform import Rotation
 
-from splatworks.capture.turntable.rig import UP, Rig, moved, rotated
+from splatworks.capture.turntable.rig import UP, Rig
 from splatworks.capture.types import Tracks
+from splatworks.geometry.rigid import moved, rotated
 
 _LEAST_NOISE = 0.05  # pixels
 _CAUCHY = 1.5  # in standard deviations of the noise

@@ -9,8 +9,9 @@ from scipy.spatial.transform import Rotation
 from splatworks.capture.start_points.triangulation import intersect
 from splatworks.capture.turntable.matches import Matches
 from splatworks.capture.turntable.points import Cloud, world_rays
-from splatworks.capture.turntable.rig import Rig, moved, project, rigid, rotated, turn
+from splatworks.capture.turntable.rig import Rig, project, turn
 from splatworks.capture.turntable.stands import set_poses
+from splatworks.geometry.rigid import moved, rigid, rotated
 
 _LEAST = 6  # points that must agree
 _CLOSE = 4.0  # pixels

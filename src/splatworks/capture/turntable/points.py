@@ -7,8 +7,8 @@ from scipy.sparse import coo_array, csgraph
 
 from splatworks.capture.start_points.triangulation import intersect
 from splatworks.capture.turntable.matches import Matches
-from splatworks.capture.turntable.rig import rotated
 from splatworks.capture.types import Tracks
+from splatworks.geometry.rigid import rotated
 
 _SHARED = 4  # points that tie two photos together
 _WIDEST = np.radians(80)  # between two views whose matches can be believed

@@ -15,10 +15,11 @@ from splatworks.capture.turntable.handover import save_turntable
 from splatworks.capture.turntable.looking import Look, Shot, glance_at, look
 from splatworks.capture.turntable.points import Cloud, misses, triangulate, world_rays
 from splatworks.capture.turntable.result import by_stand, points_of
-from splatworks.capture.turntable.rig import UP, looks_upright, moved, rigid, turn
+from splatworks.capture.turntable.rig import UP, looks_upright, turn
 from splatworks.capture.turntable.stands import check_stands, common_axis, rig_of
 from splatworks.capture.turntable.types import Turntable
 from splatworks.capture.types import Capture, Lens, Photo
+from splatworks.geometry.rigid import moved, rigid
 
 _TOLERANCE = 3.0  # working pixels
 _OFF_AXIS = 2e-3  # radians, and the same share of the cameras' distance

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from splatworks.geometry.rigid import moved, rigid, rotated
+
 UP = np.array([0.0, -1.0, 0.0])
 
 
@@ -26,23 +28,6 @@ def turn(angles: np.ndarray | float) -> np.ndarray:
 def wrapped(angles: np.ndarray) -> np.ndarray:
     """The same angles within half a turn of zero."""
     return (angles + np.pi) % (2 * np.pi) - np.pi
-
-
-def rigid(rotations: np.ndarray, translations: np.ndarray) -> np.ndarray:
-    """(..., 4, 4) from (..., 3, 3) and (..., 3)."""
-    matrices = np.zeros((*rotations.shape[:-2], 4, 4))
-    matrices[..., :3, :3], matrices[..., :3, 3], matrices[..., 3, 3] = rotations, translations, 1
-    return matrices
-
-
-def rotated(rotations: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Each of the vectors (..., 3) under its own matrix (..., 3, 3)."""
-    return np.einsum("...ij,...j->...i", rotations, vectors)
-
-
-def moved(poses: np.ndarray, xyz: np.ndarray) -> np.ndarray:
-    """Each of the points (..., 3) under its own rigid transform (..., 4, 4)."""
-    return rotated(poses[..., :3, :3], xyz) + poses[..., :3, 3]
 
 
 def project(lenses: np.ndarray, local: np.ndarray) -> np.ndarray:

@@ -37,7 +37,7 @@ PRESETS = {
 
 @dataclass(frozen=True)
 class Setup:
-    """`size` is that of the training pictures, and `grid` that of depth and fills. `period` is the smoothness in seconds."""
+    """`size` is that of the training pictures, and `grid` that of depth and fills. `period` is the smoothness."""
 
     backend: Backend
     quality: str
