@@ -13,12 +13,12 @@ import numpy as np
 from splatworks.capture.pictures import cut_view, shrink
 from splatworks.capture.types import Capture, Lens, Photo, Picture, View
 from splatworks.errors import SplatworksError
-from splatworks.formats.gsv import Packet, Stream
+from splatworks.formats.gsv import Packet
 from splatworks.formats.gsv.packets import Kind
-from splatworks.formats.gsv.payloads import pack_model
+from splatworks.formats.gsv.payloads import pack_model, unpack_model
 from splatworks.geometry import moving
 from splatworks.geometry.camera import Camera
-from splatworks.geometry.moving import FirstModel
+from splatworks.geometry.moving import FirstModel, State
 from splatworks.jobs.stream.encoder import Encoder
 from splatworks.jobs.stream.first_frame import first_model
 from splatworks.jobs.stream.presets import Options, Setup
@@ -30,57 +30,57 @@ LOOK_AHEAD = 3  # frames that are read before the first is written, to tell what
 
 
 class Encoding:
-    """One stream from these views of a capture's photos.
+    """One stream from these views of a capture's photos. `clock` gets the seconds by stage."""
 
-    Attributes:
-        clock: seconds by stage.
-        seconds: by frame, from asking for its pictures to handing over its packet.
-    """
-
-    def __init__(self, setup: Setup, capture: Capture, views: Sequence[View]) -> None:
-        self.setup, self.capture, self.views = setup, capture, views
+    def __init__(self, setup: Setup, capture: Capture, views: Sequence[View], clock: Stopwatch | None = None) -> None:
+        self.setup, self.capture, self.views, self.clock = setup, capture, views, clock or Stopwatch()
         self.cameras = [view.camera.downscaled(setup.recipe.downscale) for view in views]
-        self.clock, self.seconds = Stopwatch(), dict[int, float]()
 
-    def packets(
-        self,
-        frames: Iterable[Sequence[Picture]],
-        first: int,
-        finished: Stream | None = None,
-        checkpoint: Path | None = None,
-    ) -> Iterator[Packet]:
-        """`frames` have a picture for each photo, and count from `first`. Packets that are `finished` are left out."""
+    def packets(self, frames: Iterable[Sequence[Picture]], first: int) -> Iterator[Packet]:
+        """The whole stream, from frames that can be read only once. Each has a picture for each photo."""
         working = (self.cut(pictures) for pictures in frames)
-        with self.clock.stage("first_frame"):
-            ahead = list(islice(working, 1 if finished else 1 + LOOK_AHEAD))
-            if not ahead:
-                raise SplatworksError("There are no frames to encode. Give at least one frame set.")
-            model = finished.model if finished else self.train(ahead[0], checkpoint)
-            encoder = self._encoder(model, ahead[0])
-            if not finished:
-                rows = model.rows.copy()
-                rows[:, moving.CONFIDENCE] = moving.SURE * encoder.first_confidence(encoder.studio.shots(ahead[-1]))
-                encoder.model = replace(model, rows=rows)
-        if not finished:
-            yield Packet(Kind.MODEL, first, pack_model(encoder.model))
+        opening = list(islice(working, 1 + LOOK_AHEAD))
+        yield (packet := self.model_packet(opening, first, None))
+        encoder = self.encoder(packet, opening[0])
+        for packet, _ in self.frame_packets(encoder, enumerate(chain(opening, working), first), first):
+            yield packet
+        yield Packet(Kind.END, packet.frame + 1)
 
-        encoder.clock, plan, design = self.clock, self.setup.plan, self.setup.method.design
-        resume_at = finished.numbers.stop if finished else first
-        state, before = finished.state(resume_at - 1) if finished else None, encoder.first
-        number, started = first, time.perf_counter()
-        for number, pictures in enumerate(chain(ahead, working), first):
-            shots = encoder.studio.shots(pictures)
-            if number >= resume_at:
-                self.clock.add("pictures", time.perf_counter() - started)
-                place = (number - first) % plan.segment
-                if state is None or place == 0:
-                    packet, state = encoder.seek_point(number, shots)
-                else:
-                    packet, state = encoder.change(number, state, (before, shots), place % design.mask_interval == 0)
-                self.seconds[number] = time.perf_counter() - started
-                yield packet
+    def model_packet(self, opening: Sequence[Sequence[Picture]], first: int, checkpoint: Path | None) -> Packet:
+        """From the first frames at the working size."""
+        if not opening:
+            raise SplatworksError("There are no frames to encode. Give at least one frame set.")
+        with self.clock.stage("first_frame"):
+            model = self.train(opening[0], checkpoint)
+            encoder, rows = self._encoder(model, opening[0]), model.rows.copy()
+            rows[:, moving.CONFIDENCE] = moving.SURE * encoder.first_confidence(encoder.studio.shots(opening[-1]))
+        return Packet(Kind.MODEL, first, pack_model(replace(model, rows=rows)))
+
+    def encoder(self, model: Packet, pictures: Sequence[Picture]) -> Encoder:
+        """From the first frame's packet and pictures."""
+        with self.clock.stage("backdrop"):
+            encoder = self._encoder(unpack_model(model.payload), pictures)
+        encoder.clock = self.clock
+        return encoder
+
+    def frame_packets(
+        self, encoder: Encoder, frames: Iterable[tuple[int, Sequence[Picture]]], first: int, state: State | None = None
+    ) -> Iterator[tuple[Packet, float]]:
+        """Each frame's packet, and the seconds since its pictures were asked for. The stream began with frame `first`.
+
+        `frames` are numbered and at the working size. They start at a seek point, or with the frame that `state` is of.
+        """
+        plan, design, before, started = self.setup.plan, self.setup.method.design, None, time.perf_counter()
+        for number, pictures in frames:
+            shots, place = encoder.studio.shots(pictures), (number - first) % plan.segment
+            self.clock.add("pictures", time.perf_counter() - started)
+            if state is None or (before and place == 0):
+                packet, state = encoder.seek_point(number, shots)
+                yield packet, time.perf_counter() - started
+            elif before:
+                packet, state = encoder.change(number, state, (before, shots), place % design.mask_interval == 0)
+                yield packet, time.perf_counter() - started
             before, started = shots, time.perf_counter()
-        yield Packet(Kind.END, max(number + 1, resume_at))
 
     def train(self, pictures: Sequence[Picture], checkpoint: Path | None) -> FirstModel:
         return first_model(self.setup, self.capture, self.views, pictures, checkpoint)

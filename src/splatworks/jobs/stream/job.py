@@ -1,7 +1,8 @@
 """The stages of `stream`, in order."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from splatworks import progress
 from splatworks.capture.colmap import write_colmap
 from splatworks.capture.datasets import split
 from splatworks.capture.lenses import prepare_lenses
@@ -17,16 +17,22 @@ from splatworks.capture.rig import Offsets, Rig, calibration, camera_name, find_
 from splatworks.capture.types import Photo
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.formats.gsv import Packet, Stream, write_gsv
+from splatworks.formats.gsv.packets import Kind
 from splatworks.formats.gsv.writer import append_gsv
+from splatworks.geometry.camera import Camera
 from splatworks.jobs.stream.design import StreamDesign
 from splatworks.jobs.stream.encoding import Encoding
 from splatworks.jobs.stream.flow import FlowEstimator, dis_flow
+from splatworks.jobs.stream.folder import StreamFolder
 from splatworks.jobs.stream.presets import Options, Setup
 from splatworks.jobs.stream.reporting import score_and_report
+from splatworks.jobs.stream.splicing import Splicer
+from splatworks.jobs.stream.units import Units
 from splatworks.kernels import devices
 from splatworks.progress import log
+from splatworks.runs.cluster import Unit, Workers, open_workers
 from splatworks.runs.folder import RunFolder, Stopwatch
-from splatworks.runs.photos import tell_if_narrowed, tell_left_out, training_views
+from splatworks.runs.photos import photos_of, tell_if_narrowed, tell_left_out, training_views
 from splatworks.runs.resuming import is_finished, save_start, saved_start
 from splatworks.runs.settings import Frames, fingerprint, frame_range
 
@@ -72,6 +78,7 @@ def stream(
     design: StreamDesign | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    cluster: str | None = None,
 ) -> Streamed:
     """Encode the footage of several fixed cameras as free-viewpoint video, and write it to a run folder.
 
@@ -93,61 +100,63 @@ def stream(
         design: switches for the parts of the method.
         resume: continue an interrupted run with the same arguments.
         overwrite: replace an earlier run's results.
+        cluster: the address of a Ray cluster, as HOST:PORT or "auto", whose workers share the segments.
     """
-    source, run, clock, numbers = Path(capture), RunFolder(Path(output)), Stopwatch(), frame_range(frames)
+    source, run, clock, numbers = Path(capture), StreamFolder(Path(output)), Stopwatch(), frame_range(frames)
     if numbers.step != 1:
         raise SplatworksError(f"--frames {frames} skips frames. Give A:B, and lower --fps for fewer of them.")
     run.check(run.video, resume=resume, overwrite=overwrite)
 
-    with clock.stage("kernels"):
-        options = Options(
-            quality, device, seed, steps, max_splats, downscale, sh_degree, exposure, segment, compression,
-            masks, flow, design,
+    with open_workers(cluster, device, [source], run.path, clock=clock) as workers:
+        with clock.stage("kernels"):
+            given = quality, device, seed, steps, max_splats, downscale, sh_degree, exposure, segment, compression
+            options = workers.result(Unit("the options' check", Options, own=(*given, masks, flow, design)))
+        with clock.stage("poses"):
+            rig = open_rig(source, offsets=offsets, fps=fps)
+            posed = calibration(rig) or find_calibration(rig, numbers, run.path, seed)
+            rig, (train, held_out) = rig.posed_as(posed.photos), split(posed, holdout)
+            prepare_lenses(posed.photos)
+            views, names = training_views(train, source), [camera_name(photo) for photo in train]
+            tell_left_out(posed.left_out)
+            tell_if_narrowed([file for name in names for file in rig.footage[name].files[:1]])
+            _check_first_frames(rig, train, held_out, numbers)
+        with clock.stage("kernels"):
+            setup, settings = workers.result(Unit("the presets", _setup, own=(options, [v.camera for v in views])))
+        settings |= {"frames": f"{numbers.start}:{'' if frames is None else numbers.stop}", "fps": float(rig.fps)}
+        settings["offsets"] = {name: value for name, value in rig.offsets.items() if value}
+        settings["training_cameras"] = fingerprint(
+            train, [(rig.footage[name].length, rig.footage[name].bytes) for name in names]
+        )
+        if is_finished(run, settings, resume):
+            return _result(run)
+
+        (model, written), encoding = _saved(run, settings, resume, numbers.start), Encoding(setup, posed, views, clock)
+        working, recipe = encoding.cameras[0], setup.recipe
+        expected = max(1, min(numbers.stop, rig.length(names)) - numbers.start)
+        log.info(
+            "Encoding %d frames from %d cameras (%d held out) at %d x %d, on the %s. The first takes %d steps for up "
+            "to %d splats of SH degree %d.", expected, len(train), len(held_out), working.width, working.height,
+            "CPU" if settings["device"] == "cpu" else "GPU", recipe.steps, recipe.max_splats, recipe.sh_degree,
         )  # fmt: skip
-    with clock.stage("poses"):
-        rig = open_rig(source, offsets=offsets, fps=fps)
-        posed = calibration(rig) or find_calibration(rig, numbers, run.path, seed)
-        rig, (train, held_out) = rig.posed_as(posed.photos), split(posed, holdout)
-        prepare_lenses(posed.photos)
-        views, names = training_views(train, source), [camera_name(photo) for photo in train]
-        tell_left_out(posed.left_out)
-        tell_if_narrowed([file for name in names for file in rig.footage[name].files[:1]])
-        _check_first_frames(rig, train, held_out, numbers)
-    with clock.stage("kernels"):
-        encoding = Encoding(Setup.of(options, [view.camera for view in views]), posed, views)
-    settings = encoding.setup.settings | {"frames": f"{numbers.start}:{'' if frames is None else numbers.stop}"}
-    settings |= {"fps": float(rig.fps), "offsets": {name: value for name, value in rig.offsets.items() if value}}
-    settings["training_cameras"] = fingerprint(
-        train, [(rig.footage[name].length, rig.footage[name].bytes) for name in names]
-    )
-    if is_finished(run, settings, resume):
-        return _result(run)
+        units = Units(encoding, rig, numbers)
+        if model is None:
+            model = workers.result(Unit("the first frame", Units.model, (units,), (run.checkpoint,)))
+            _save_model(run, settings, model)
+        _write_video(splicer := Splicer(run, units, model, written), workers, written, expected)
 
-    finished, working, recipe = _finished(run, settings, resume), encoding.cameras[0], encoding.setup.recipe
-    expected = max(1, min(numbers.stop, rig.length(names)) - numbers.start)
-    log.info(
-        "Encoding %d frames from %d cameras (%d held out) at %d x %d, on the %s. The first takes %d steps for up to "
-        "%d splats of SH degree %d.", expected, len(train), len(held_out), working.width, working.height,
-        "CPU" if encoding.setup.backend is devices.CPU else "GPU", recipe.steps, recipe.max_splats, recipe.sh_degree,
-    )  # fmt: skip
-    pictures = (pictures for _, pictures in rig.frames(names, numbers))
-    packets = encoding.packets(pictures, numbers.start, finished, run.checkpoint)
-    if finished is None:
-        model = next(packets)
-        save_start(run, settings, {"model_checksum": np.array(zlib.crc32(model.payload))}, anew=False)
-        run.drop_scan()
-        write_colmap(run.cameras, posed.photos)
-        write_gsv(run.video, chain([model], _counted(packets, expected)), fps=rig.fps, overwrite=True)
-    elif not finished.finished:
-        log.info("Continuing from frame %d.", finished.numbers.stop)
-        append_gsv(run.video, _counted(packets, expected - len(finished.numbers)), finished.entries[-1].end)
-
-    clock.seconds |= encoding.clock.seconds
-    facts = {"path": source, "kind": posed.kind, "training_cameras": len(train), "held_out_cameras": len(held_out)}
-    facts |= {"working_size": f"{working.width} x {working.height}", "left_out": posed.left_out}
-    score_and_report(run, {"settings": settings, "capture": facts}, rig, held_out, encoding, clock)
+        facts = {"path": source, "kind": posed.kind, "training_cameras": len(train), "held_out_cameras": len(held_out)}
+        facts |= {"working_size": f"{working.width} x {working.height}", "left_out": posed.left_out}
+        sections = {"settings": settings, "capture": facts}
+        scored = run, sections, rig, photos_of(views), held_out, setup.backend, clock.seconds, splicer.seconds
+        workers.result(Unit("the scores", score_and_report, own=scored))
     run.finish()
     return _result(run)
+
+
+def _setup(options: Options, cameras: list[Camera]) -> tuple[Setup, dict[str, Any]]:
+    """Presets go by the device, so a worker picks them."""
+    setup = Setup.of(options, cameras)
+    return setup, setup.settings
 
 
 def _check_first_frames(rig: Rig, train: list[Photo], held_out: list[Photo], numbers: range) -> None:
@@ -162,23 +171,36 @@ def _check_first_frames(rig: Rig, train: list[Photo], held_out: list[Photo], num
         raise SplatworksError(f"The held-out cameras of {rig.path} have all-black masks. White marks what counts.")
 
 
-def _finished(run: RunFolder, settings: dict[str, Any], resume: bool) -> Stream | None:
-    """The intact part of what this run has written so far. A file with another model is an overwritten run's."""
-    if not (saved := saved_start(run, settings, resume)):
-        save_start(run, settings, {"model_checksum": np.array(-1)})
-        return None
-    if saved["model_checksum"] < 0 or not run.video.exists():
-        return None
+def _saved(run: RunFolder, settings: dict[str, Any], resume: bool, first: int) -> tuple[Packet | None, Stream | None]:
+    """What a resumed run has so far: its first-frame model, and the intact part of its file."""
+    if (saved := saved_start(run, settings, resume)) is None:
+        save_start(run, settings, {})
+    if not (saved and "model" in saved):
+        return None, None
+    model = Packet(Kind.MODEL, first, saved["model"].tobytes())
+    if not run.video.exists() or run.video.stat().st_mtime_ns == saved["overwritten"]:
+        return model, None
     written = Stream(run.video)
     written.verify()
-    return written if written.entries[0].checksum == saved["model_checksum"] else None
+    return model, written if written.entries[0].checksum == zlib.crc32(model.payload) else None
 
 
-def _counted(packets: Iterator[Packet], expected: int) -> Iterator[Packet]:
-    with progress.task("Encoding", expected) as update:
-        for done, packet in enumerate(packets, 1):
-            yield packet
-            update(done)
+def _save_model(run: RunFolder, settings: dict[str, Any], model: Packet) -> None:
+    """An overwritten run's file stays until the first frame is ready. It may have this model, so its time is noted."""
+    overwritten = np.array(run.video.stat().st_mtime_ns if run.video.exists() else -1)
+    save_start(run, settings, {"model": np.frombuffer(model.payload, np.uint8), "overwritten": overwritten}, anew=False)
+
+
+def _write_video(splicer: Splicer, workers: Workers, written: Stream | None, expected: int) -> None:
+    run, units = splicer.run, splicer.units
+    with closing(splicer.packets(workers, expected)) as packets:
+        if written is None:
+            run.drop_scan()
+            write_colmap(run.cameras, units.encoding.capture.photos)
+            write_gsv(run.video, chain([splicer.model], packets), fps=units.rig.fps, overwrite=True)
+        elif not written.finished:
+            log.info("Continuing from frame %d.", written.numbers.stop)
+            append_gsv(run.video, packets, written.entries[-1].end)
 
 
 def _result(run: RunFolder) -> Streamed:

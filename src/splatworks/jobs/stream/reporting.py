@@ -9,10 +9,9 @@ from splatworks.capture.rig import Rig, camera_name
 from splatworks.capture.types import Photo, Picture
 from splatworks.formats.gsv import Stream
 from splatworks.formats.gsv.packets import LEAD_BYTES
-from splatworks.jobs.stream.encoding import Encoding
+from splatworks.kernels.backend import Backend
 from splatworks.report import Figure, Plot, write_report
 from splatworks.runs.folder import RunFolder, Stopwatch
-from splatworks.runs.photos import photos_of
 from splatworks.runs.reporting import camera_plot, comparison, held_out_summary, photos_to_show, report_of
 from splatworks.runs.scenes import photograph, to_bytes
 from splatworks.runs.stream_scoring import score_stream
@@ -20,10 +19,18 @@ from splatworks.runs.streams import FrameScene
 
 
 def score_and_report(
-    run: RunFolder, sections: dict[str, Any], rig: Rig, held_out: Sequence[Photo], encoding: Encoding, clock: Stopwatch
+    run: RunFolder,
+    sections: dict[str, Any],
+    rig: Rig,
+    train: Sequence[Photo],
+    held_out: Sequence[Photo],
+    backend: Backend,
+    stage_seconds: dict[str, float],
+    frame_seconds: dict[int, float],
 ) -> None:
     """Score the held-out cameras, or with none a few of the others, and write both reports."""
-    stream, train, backend = Stream(run.video), photos_of(encoding.views), encoding.setup.backend
+    stream, clock = Stream(run.video), Stopwatch()
+    clock.seconds |= stage_seconds
     numbers, shown = stream.numbers, photos_to_show(train, held_out)
     role, figures = "held out" if held_out else "trained on", []
     moments = {photo: numbers[(len(numbers) * (i + 1) - 1) // len(shown)] for i, photo in enumerate(shown)}
@@ -38,10 +45,10 @@ def score_and_report(
     with clock.stage("scoring"):
         scores = score_stream(stream, numbers, rig, held_out or shown, backend, keep_figure)
     sizes = np.array([stream.entry(number).length + LEAD_BYTES for number in numbers])
-    seconds = [encoding.seconds.get(number, np.nan) for number in numbers]
+    seconds = [frame_seconds.get(number, np.nan) for number in numbers]
     summary = held_out_summary(scores) | {"moving_pixels_psnr": scores.moving_psnr} if held_out else {}
     summary |= {"frames": len(numbers), "first_model_bytes": stream.entries[0].end, "mean_frame_bytes": sizes.mean()}
-    summary["mean_frame_seconds"] = np.nanmean(seconds) if encoding.seconds else None
+    summary["mean_frame_seconds"] = np.nanmean(seconds) if frame_seconds else None
     report = report_of("stream", summary, sections, clock) | {"sizes": {run.video.name: run.video.stat().st_size}}
     report["held_out"] = scores if held_out else None
     report["frames"] = [

@@ -1,7 +1,9 @@
 """Motion masks that agree between cameras, from SAM 2: it takes the key cameras' pictures for a short video."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from importlib.util import find_spec
+from typing import Any
 
 import cv2
 import numpy as np
@@ -22,6 +24,15 @@ class Sam2:
     """A Segmenter. The weights come from the Hugging Face hub or its cache, as safetensors."""
 
     def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._model  # noqa: B018  # so that it is refused now if it cannot be loaded
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A cluster's workers each load the weights for themselves."""
+        return {"_device": self._device}
+
+    @cached_property
+    def _model(self) -> Any:
         try:
             from transformers import Sam2VideoModel
 
@@ -31,7 +42,7 @@ class Sam2:
                 f"SAM 2 ({MODEL}) cannot be loaded: {str(error).strip().splitlines()[0]} "
                 "Run `pip install 'splatworks[sam]'` and allow the first download, or use --masks fusion."
             ) from None
-        self._model, self._device = model.to(device).eval(), device
+        return model.to(self._device).eval()
 
     @torch.inference_mode()
     def __call__(self, pictures: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> list[np.ndarray]:
