@@ -1,34 +1,29 @@
 """The stages of `stabilize`, in order."""
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 from splatworks.errors import SplatworksError, file_errors
-from splatworks.formats.footage import check_output, join_parts, open_footage
-from splatworks.jobs.stabilize import guard, presets
-from splatworks.jobs.stabilize.bars import Inset, inside_bars
-from splatworks.jobs.stabilize.course import Course
+from splatworks.formats.footage import check_output, open_footage
+from splatworks.jobs.stabilize import presets
+from splatworks.jobs.stabilize.bars import inside_bars
 from splatworks.jobs.stabilize.design import StabilizeDesign
 from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.jobs.stabilize.masks import Masks
 from splatworks.jobs.stabilize.presets import Setup
-from splatworks.jobs.stabilize.reporting import Record, write_comparison
-from splatworks.jobs.stabilize.shots import find_shots, saved_shots
-from splatworks.jobs.stabilize.smoothing import nudged, period_of
+from splatworks.jobs.stabilize.reporting import write_comparison
+from splatworks.jobs.stabilize.schedule import write_video
+from splatworks.jobs.stabilize.smoothing import period_of
 from splatworks.jobs.stabilize.units import Units
 from splatworks.kernels import devices
+from splatworks.kernels.backend import Backend
 from splatworks.progress import log
 from splatworks.runs.budget import check_budget, within_memory
+from splatworks.runs.cluster import Unit, open_workers
 from splatworks.runs.folder import Stopwatch
 from splatworks.runs.resuming import is_finished, save_start, saved_start
 from splatworks.runs.settings import QUALITIES, Frames, check_options, frame_range
-
-_MOST_WORKERS = 8  # each holds frames of the full size
 
 
 @dataclass(frozen=True)
@@ -65,6 +60,7 @@ def stabilize(
     design: StabilizeDesign | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    cluster: str | None = None,
 ) -> Stabilized:
     """Steady a video without cropping it. The run folder is `output` with the suffix .run.
 
@@ -81,6 +77,7 @@ def stabilize(
         design: switches for the parts of the method.
         resume: continue an interrupted run with the same arguments.
         overwrite: replace an earlier run's results.
+        cluster: the address of a Ray cluster, as HOST:PORT or "auto", whose workers share the windows.
     """
     source, output, clock, numbers = Path(video), Path(output), Stopwatch(), frame_range(frames)
     check_options(quality, steps=steps, max_splats=max_splats, downscale=downscale)
@@ -88,66 +85,52 @@ def stabilize(
     period, mask = period_of(smoothness), None if mask is None else Path(mask)
     if numbers.step != 1:
         raise SplatworksError(f"--frames {frames} skips frames. Give A:B.")
-    with clock.stage("kernels"):
-        backend = devices.choose(device)
-        check_budget(backend, max_splats, 0)
-        backend.prepare(training=True)
-    with clock.stage("reading"):
-        whole = open_footage(source, numbers.start, numbers.stop)
-    check_output(whole, output)
-    run = SteadyFolder(output.with_suffix(".run"))
-    if found := next((path for path in (source, mask) if path and output.exists() and output.samefile(path)), None):
-        raise SplatworksError(f"{found} is both an input and the output. Give the steady video another name.")
-    run.check(output, run.paths, run.scenes, run.comparison, resume=resume, overwrite=overwrite)
-    with clock.stage("reading"):
-        footage = inside_bars(whole)
-    masks = Masks(mask, footage)
-    preset = presets.PRESETS[backend.device.type, picture][QUALITIES.index(quality)]
-    size, grid, usual_steps, splats = presets.sizes_and_effort(preset, (footage.width, footage.height), downscale)
-    setup = Setup(
-        backend, quality, picture, period, rendering_loss, design or StabilizeDesign(), size, grid,
-        steps or usual_steps, max_splats or within_memory(backend, splats, 0), seed, scale_steps=steps is None,
-    )  # fmt: skip
-    settings = setup.settings | {"frames": f"{footage.first}:{footage.first + len(footage)}", "output": output.name}
-    settings |= {"source_bytes": source.stat().st_size, "mask_bytes": mask and mask.stat().st_size}
+    run, inputs = SteadyFolder(output.with_suffix(".run")), [source, *filter(None, [mask])]
+    with open_workers(cluster, device, inputs, run.path, clock=clock) as workers:
+        with clock.stage("kernels"):
+            backend = workers.result(Unit("the device's check", _backend, own=(device, max_splats)))
+        with clock.stage("reading"):
+            whole = open_footage(source, numbers.start, numbers.stop)
+        check_output(whole, output)
+        if found := next((path for path in inputs if output.exists() and output.samefile(path)), None):
+            raise SplatworksError(f"{found} is both an input and the output. Give the steady video another name.")
+        run.check(output, run.paths, run.scenes, run.comparison, resume=resume, overwrite=overwrite)
+        with clock.stage("reading"):
+            footage = inside_bars(whole)
+        masks, full_size = Masks(mask, footage), (footage.width, footage.height)
 
-    if not (output.exists() and is_finished(run, settings, resume)):
-        if saved_start(run, settings, resume) is None:
-            save_start(run, settings, {})
-        log.info(
-            "Steadying %d frames of %d x %d on the %s. Each window's scene takes about %d steps for up to %d splats "
-            "at %d x %d.", len(footage), footage.width, footage.height, "CPU" if backend is devices.CPU else "GPU",
-            setup.steps, setup.max_splats, *size,
-        )  # fmt: skip
-        _work(run, footage, masks, output, setup, clock).write(run, output, settings, clock)
-        run.comparison.unlink(missing_ok=True)  # an overwritten run's
-        run.finish()
+        def set_up() -> tuple[Setup, dict[str, Any]]:
+            """Presets go by the device, so a worker picks them."""
+            preset = presets.PRESETS[backend.device.type, picture][QUALITIES.index(quality)]
+            size, grid, usual_steps, splats = presets.sizes_and_effort(preset, full_size, downscale)
+            setup = Setup(
+                backend, quality, picture, period, rendering_loss, design or StabilizeDesign(), size, grid,
+                steps or usual_steps, max_splats or within_memory(backend, splats, 0), seed, scale_steps=steps is None,
+            )  # fmt: skip
+            return setup, setup.settings
+
+        setup, settings = workers.result(Unit("the presets", set_up))
+        settings |= {"frames": f"{footage.first}:{footage.first + len(footage)}", "output": output.name}
+        settings |= {"source_bytes": source.stat().st_size, "mask_bytes": mask and mask.stat().st_size}
+
+        if not (output.exists() and is_finished(run, settings, resume)):
+            if saved_start(run, settings, resume) is None:
+                save_start(run, settings, {})
+            log.info(
+                "Steadying %d frames of %d x %d on the %s. Each window's scene takes about %d steps for up to %d "
+                "splats at %d x %d.", len(footage), *full_size, "CPU" if settings["device"] == "cpu" else "GPU",
+                setup.steps, setup.max_splats, *setup.size,
+            )  # fmt: skip
+            write_video(Units(run, footage, masks, output, setup, clock), workers).write(run, output, settings, clock)
+            run.comparison.unlink(missing_ok=True)  # an overwritten run's
+            run.finish()
     if compare and not run.comparison.exists():
         write_comparison(run.comparison, whole, open_footage(output))
     return Stabilized(output, run.path, len(footage), run.comparison if compare else None, run.read_report())
 
 
-def _work(run: SteadyFolder, footage: Inset, masks: Masks, output: Path, setup: Setup, clock: Stopwatch) -> Record:
-    """Write the video, shot by shot."""
-    with clock.stage("poses"):
-        find_shots(run, footage, masks, setup.seed)
-    record, parts, workers = Record(footage), [], min(torch.get_num_threads(), _MOST_WORKERS)
-    with ThreadPoolExecutor(workers) as pool:
-        units = Units(run, footage, masks, output, setup, clock, pool, workers)
-        for shot in saved_shots(run):
-            with clock.stage("smoothing"):
-                course = Course.of(shot, setup.period)
-            count = len(shot.times)
-            nudges, levels, shakes = np.zeros((count, 6)), np.zeros(count, np.uint8), np.zeros((count, 2))
-            for window in course.windows:
-                found, span = units.build(course, window), np.array(window.span)
-                share = window.share(span)[:, None]
-                nudges[span] += share * found["nudges"]
-                core = np.isin(span, window.core)
-                levels[window.core], shakes[window.core] = found["levels"][core], found["shakes"][core]
-            course = guard.held_back(replace(course, steady=nudged(course.steady, nudges, shot.depths)), levels)
-            record.add(course, levels, shakes)
-            parts += [units.draw(course, window) for window in course.windows]
-    with clock.stage("joining"):
-        record.notes += join_parts(footage.whole, parts, output)
-    return record
+def _backend(device: str, max_splats: int | None) -> Backend:
+    backend = devices.choose(device)
+    check_budget(backend, max_splats, 0)
+    backend.prepare(training=True)
+    return backend

@@ -1,11 +1,12 @@
-"""The two units of work on a window: building its scene, and drawing its frames. Each ends in a file."""
+"""The units of work: following the camera, and building and drawing each window. Each ends in a file."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from splatworks import progress
 from splatworks.formats.footage import Planes, write_part
@@ -21,17 +22,19 @@ from splatworks.jobs.stabilize.keys import Reel
 from splatworks.jobs.stabilize.masks import Masks
 from splatworks.jobs.stabilize.presets import Setup
 from splatworks.jobs.stabilize.scenery import Backdrop, Scenery, Stretch
+from splatworks.jobs.stabilize.shots import find_shots
 from splatworks.jobs.stabilize.sight import Sight
 from splatworks.jobs.stabilize.smoothing import nudged
 from splatworks.runs.folder import Stopwatch
 from splatworks.training import checkpoint
 
 _GLANCE_SIDE = 160  # pixels, for coverage and the guard
+_MOST_THREADS = 8  # each holds frames of the full size
 
 
 @dataclass(frozen=True)
 class Units:
-    """`pool` has as many threads as `workers`."""
+    """What all of a run's units share."""
 
     run: SteadyFolder
     footage: Inset
@@ -39,13 +42,22 @@ class Units:
     output: Path
     setup: Setup
     clock: Stopwatch
-    pool: Executor
-    workers: int
+
+    def follow(self) -> None:
+        with self.clock.stage("poses"):
+            find_shots(self.run, self.footage, self.masks, self.setup.seed)
 
     def build(self, course: Course, window: Window) -> dict[str, np.ndarray]:
-        """By frame of the window's span: `movers`, the `nudges` for coverage, and the guard's `levels` and `shakes`."""
+        """By frame of the window's span: the `nudges` for coverage, and the guard's `levels` and `shakes`."""
         if (path := self._file("window", course, window)).exists():
-            return checkpoint.load(path)
+            found = checkpoint.load(path)
+        else:
+            with ThreadPoolExecutor(_threads()) as pool:
+                checkpoint.save(path, found := self._built(course, window, pool))
+            self._file("training", course, window).unlink(missing_ok=True)
+        return {name: found[name] for name in ("nudges", "levels", "shakes")}
+
+    def _built(self, course: Course, window: Window, pool: ThreadPoolExecutor) -> dict[str, np.ndarray]:
         setup, clock, frames, shot = self.setup, self.clock, window.span, course.shot
         glance, saved = fields.shrunk(setup.grid, _GLANCE_SIDE), self._file("training", course, window)
         with clock.stage("reading"):
@@ -53,12 +65,12 @@ class Units:
             each = zip(frames, self.footage.frames(*chosen), self.masks.frames(*chosen, setup.size), strict=True)
             reel = Reel(self.footage, course, each, setup.size)
         with clock.stage("training"):
-            splats = training.trained(reel, setup, self.pool, saved, self._title("Training", course, window))
+            splats = training.trained(reel, setup, pool, saved, self._title("Training", course, window))
             if splats is not None:
                 write_ply(self._file("scene", course, window, ".ply"), splats)
         with clock.stage("movers"):
             backdrop = self._backdrop(splats)
-            moves = movers.find_movers(reel, reel.keys, backdrop, self.pool) & setup.design.movers
+            moves = movers.find_movers(reel, reel.keys, backdrop, pool) & setup.design.movers
             stretch = Stretch(backdrop, movers.for_every_frame(reel, moves))
         with clock.stage("coverage"):
             nudges = np.zeros((len(frames), 6))
@@ -73,9 +85,7 @@ class Units:
                 return Sight.of(course, frame, glance, nearness, scenery.movers(frame))
 
             levels, shakes = guard.judged(reel, course, sight)
-        checkpoint.save(path, found := {"movers": stretch.movers, "nudges": nudges, "levels": levels, "shakes": shakes})
-        saved.unlink(missing_ok=True)
-        return found
+        return {"movers": stretch.movers, "nudges": nudges, "levels": levels, "shakes": shakes}
 
     def draw(self, course: Course, window: Window) -> Path:
         """Encode the window's frames, once it and its neighbours are built."""
@@ -83,15 +93,17 @@ class Units:
             return part
 
         def load(window: Window) -> Stretch:
-            scene, found = self._file("scene", course, window, ".ply"), self.build(course, window)
+            scene = self._file("scene", course, window, ".ply")
+            found = checkpoint.load(self._file("window", course, window))
             return Stretch(self._backdrop(read_ply(scene) if scene.exists() else None), found["movers"])
 
         with (
             self.clock.stage("drawing"),
             progress.task(self._title("Drawing", course, window), len(window.core)) as update,
+            ThreadPoolExecutor(_threads()) as pool,
         ):
             scenery = Scenery(course, course.windows, load, self.setup.grid)
-            frames = steady_frames(self.footage, course, window, scenery, self.setup, self.pool, self.workers)
+            frames = steady_frames(self.footage, course, window, scenery, self.setup, pool, _threads())
             first = course.shot.first + window.core.start
             frames = self.footage.framed(first, _counted(frames, update))
             write_part(self.footage.whole, self.output, part, first, frames, quality=self.setup.quality)
@@ -103,10 +115,16 @@ class Units:
     def _file(self, kind: str, course: Course, window: Window, suffix: str = ".npz") -> Path:
         return self.run.work_file(kind, course.shot.first + window.core.start, suffix)
 
-    def _title(self, verb: str, course: Course, window: Window) -> str:
+    def frames_of(self, course: Course, window: Window) -> str:
         first = self.footage.first + course.shot.first
-        core, stop = window.core, self.footage.first + len(self.footage)
-        return f"{verb} frames {first + core.start}:{first + core.stop} of {stop}"
+        return f"frames {first + window.core.start}:{first + window.core.stop}"
+
+    def _title(self, verb: str, course: Course, window: Window) -> str:
+        return f"{verb} {self.frames_of(course, window)} of {self.footage.first + len(self.footage)}"
+
+
+def _threads() -> int:
+    return min(torch.get_num_threads(), _MOST_THREADS)
 
 
 def _counted(frames: Iterator[Planes], update: Callable[[float], None]) -> Iterator[Planes]:
