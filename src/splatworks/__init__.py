@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from splatworks.geometry.splats import Splats as Splats
     from splatworks.geometry.transform import rotate_sh as rotate_sh
     from splatworks.geometry.transform import transform_splats as transform_splats
+    from splatworks.jobs.batch import BatchError as BatchError
+    from splatworks.jobs.batch import batch as batch
     from splatworks.jobs.board import board as board
     from splatworks.jobs.convert import convert as convert
     from splatworks.jobs.evaluate import evaluate as evaluate
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from splatworks.viewer import watch as watch
 
 _HOMES = {
+    "BatchError": "jobs.batch",
     "Camera": "geometry.camera",
     "Rendering": "rendering.rasterize",
     "SagsDesign": "jobs.reconstruct.sags.design",
@@ -49,6 +52,7 @@ _HOMES = {
     "SplatworksError": "errors",
     "StabilizeDesign": "jobs.stabilize.design",
     "StreamDesign": "jobs.stream.design",
+    "batch": "jobs.batch",
     "board": "jobs.board",
     "convert": "jobs.convert",
     "demo": "jobs.reconstruct",

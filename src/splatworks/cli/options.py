@@ -15,6 +15,10 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), help="(default: auto)")
 
 
+def add_cluster(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cluster", metavar="ADDRESS", help="work on the Ray cluster at HOST:PORT, or auto")
+
+
 def add_job_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--quality", choices=("draft", "standard", "best"), help="picks size, steps and splats (default: standard)")

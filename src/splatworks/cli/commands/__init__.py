@@ -1,6 +1,7 @@
 """One module for each command: its SUMMARY, `add_arguments(parser)`, and `describe(result)` for what it prints."""
 
 from splatworks.cli.commands import (
+    batch,
     board,
     convert,
     demo,
@@ -16,5 +17,5 @@ from splatworks.cli.commands import (
 
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (demo, reconstruct, scan, board, stream, stabilize, view, render, evaluate, convert, info)
+    for module in (demo, reconstruct, scan, board, stream, stabilize, batch, view, render, evaluate, convert, info)
 }

@@ -23,6 +23,7 @@ from splatworks.kernels import devices
 from splatworks.progress import log
 from splatworks.runs import presets
 from splatworks.runs.budget import check_budget, roomy_splats, within_memory
+from splatworks.runs.cluster.whole_jobs import on_one_worker
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.runs.photos import check_room_for_frames, photos_of, readable, training_views
 from splatworks.runs.resuming import is_finished, save_start, saved_start
@@ -71,6 +72,7 @@ def reconstruct(
     antialiased: bool = False,
     resume: bool = False,
     overwrite: bool = False,
+    cluster: str | None = None,
 ) -> Reconstruction:
     """Train a splat scene from a folder of photos, a video or a posed data set, and write it to a run folder.
 
@@ -86,7 +88,10 @@ def reconstruct(
         antialiased: train for renderers with the anti-aliasing filter, which most viewers lack.
         resume: continue an interrupted run with the same arguments.
         overwrite: replace an earlier run's results.
+        cluster: the address of a Ray cluster, as HOST:PORT or "auto", one of whose workers is to do it.
     """
+    if cluster is not None:
+        return on_one_worker(reconstruct, **locals())
     source, run, clock = Path(capture), RunFolder(Path(output)), Stopwatch()
     design = _design(model, compression)
     check_options(quality, steps=steps, max_splats=max_splats, downscale=downscale, sh_degree=sh_degree)

@@ -29,6 +29,7 @@ from splatworks.kernels import devices
 from splatworks.kernels.backend import Backend
 from splatworks.progress import log
 from splatworks.runs.budget import check_budget, within_memory
+from splatworks.runs.cluster.whole_jobs import on_one_worker
 from splatworks.runs.folder import RunFolder, Stopwatch
 from splatworks.runs.photos import check_room_for_frames, photos_of, readable, training_views
 from splatworks.runs.resuming import is_finished, save_start, saved_start
@@ -107,6 +108,7 @@ def scan(
     design: ScanDesign | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    cluster: str | None = None,
 ) -> Scan:
     """Make a mesh, splats and masks of an object that turns in front of a still background, in a run folder.
 
@@ -121,6 +123,8 @@ def scan(
     The other arguments are those of `reconstruct`. With `resume` and another `close_base` or `threshold`, a finished
     run is meshed again without training.
     """
+    if cluster is not None:
+        return on_one_worker(scan, **locals())
     source, run, clock = Path(capture), RunFolder(Path(output)), Stopwatch()
     check_options(quality, steps=steps, max_splats=max_splats, downscale=downscale, sh_degree=sh_degree)
     if not 0.01 <= threshold <= 0.99:
