@@ -22,7 +22,7 @@ from splatworks.kernels.cpu.tiling import BOX_FIELDS, LOSS_HEIGHT, LOSS_WIDTH, S
 from splatworks.kernels.layout import COLOR, GROUP, LOSS_FIELDS, RECORD, SCREEN_FIELDS, SURFEL_PLANES
 
 _MAX_CHUNKS = 96  # fixed, so that sums are formed in the same order on any number of threads
-_SHARED = "binning.plan", "binning.fill", "binning.sort", "binning.collect", "tables.copy"
+_SHARED = "binning.tally", "binning.plan", "binning.fill", "binning.sort", "binning.collect", "tables.copy"
 _TRAINING = (
     "project.backward-1",
     "loss.photometric",
@@ -98,11 +98,13 @@ class CpuBackend(Backend):
         group_slots = buffers.per_group("group_slots", groups + 1, dtype=torch.int64)
         counts = buffers.get("counts", chunks, rows + 1, columns + 1, dtype=torch.int32)
         tile_starts = buffers.get("tile_starts", rows * columns + 1, dtype=torch.int64)
+        tile_order = buffers.get("tile_order", rows * columns, dtype=torch.int32)
         kernels.launch(
             f"project.forward-{int(viewport.surfels)}", chunks, chunk_groups, count, table, fields, sh_bases,
             viewport.vector, columns, rows, records, boxes, counts, group_slots,
         )  # fmt: skip
-        kernels.launch("binning.plan", 1, counts, chunks, columns, rows, tile_starts, group_slots, groups)
+        kernels.launch("binning.tally", rows, counts, chunks, columns, rows, tile_starts)
+        kernels.launch("binning.plan", 1, rows * columns, tile_starts, tile_order, group_slots, groups)
         check_pairs(pairs := int(tile_starts[-1]))
         entries, owners = (
             buffers.get("entries", pairs, dtype=torch.int64),
@@ -114,15 +116,14 @@ class CpuBackend(Backend):
             entries, owners, touched,
         )  # fmt: skip
         spare = buffers.get("visit_masks", pairs, dtype=torch.int64)
-        kernels.launch("binning.sort", rows * columns, tile_starts, entries, spare)
-        return Projection(
-            table, sh_bases, viewport, records.view(-1), (tile_starts, entries, owners, group_slots, touched)
-        )
+        kernels.launch("binning.sort", rows * columns, tile_order, tile_starts, entries, spare)
+        lists = tile_order, tile_starts, entries, owners, group_slots, touched
+        return Projection(table, sh_bases, viewport, records.view(-1), lists)
 
     def blend(
         self, projection: Projection, features: Tensor | int, min_transmittance: float, buffers: Buffers
     ) -> Blended:
-        view, (tile_starts, entries, owners, _, _) = projection.viewport, projection.lists
+        view, (tile_order, tile_starts, entries, owners, _, _) = projection.viewport, projection.lists
         channels, features, stride = projection.source(features)
         image = buffers.get("image", view.planes(channels), *self.padded_size(view.height, view.width))
         visits = (
@@ -131,18 +132,18 @@ class CpuBackend(Backend):
             buffers.get("visit_ends", len(tile_starts), dtype=torch.int64),
         )
         kernels.launch(
-            _variant(f"blend.forward-{channels}", view), len(tile_starts) - 1, view.width, view.height,
+            _variant(f"blend.forward-{channels}", view), len(tile_order), tile_order, view.width, view.height,
             min_transmittance, tile_starts, entries, owners, projection.records, features, stride, view.vector, image,
             *visits,
         )  # fmt: skip
         return Blended(image, channels, features, stride, min_transmittance, visits)
 
     def blend_backward(self, projection: Projection, blended: Blended, d_image: Tensor, buffers: Buffers) -> Tensor:
-        view, (tile_starts, _, owners, group_slots, touched) = projection.viewport, projection.lists
+        view, (tile_order, tile_starts, _, owners, group_slots, touched) = projection.viewport, projection.lists
         assert d_image.shape == blended.image.shape
         slot_gradients = buffers.get("slot_gradients", len(owners), SCREEN_FIELDS)
         kernels.launch(
-            _variant(f"blend.backward-{blended.channels}", view), len(tile_starts) - 1, view.width, view.height,
+            _variant(f"blend.backward-{blended.channels}", view), len(tile_order), tile_order, view.width, view.height,
             blended.min_transmittance, tile_starts, owners, projection.records, blended.features,
             blended.feature_stride, view.vector, blended.image, *blended.visits, d_image, slot_gradients, touched,
         )  # fmt: skip

@@ -7,12 +7,13 @@ atomic operations, and makes results independent of the number of threads. An *e
 
 from numba.extending import register_jitable
 
-from splatworks.kernels.cpu.lanes import LANES
+from splatworks.kernels.cpu.lanes import LANES, leading_zeros
 from splatworks.kernels.cpu.memory import (
     Bytes,
     Floats,
     Ints,
     Longs,
+    counts_to_offsets,
     load,
     scratch,
     scratch_ints,
@@ -25,7 +26,9 @@ from splatworks.kernels.layout import GROUP, SCREEN_FIELDS
 
 SLOT_MASK = 0xFFFFFFFF
 SHORT_LIST = 24  # up to here, insertion beats a radix sort
-RADIX_BITS = 8
+RADIX_BITS = 9
+DIGITS = 1 << RADIX_BITS
+RANKS = 32  # a tile's count is below 2 ** 31
 
 
 @register_jitable
@@ -51,24 +54,45 @@ def sum_corners(corners: Ints, columns: int, rows: int) -> None:
             corners[at] = running + (corners[at - columns - 1] if y else 0)
 
 
-def plan(
-    _: int, counts: Ints, chunks: int, columns: int, rows: int, tile_starts: Longs, group_slots: Longs, groups: int
-) -> None:
-    """Turn counts into offsets: of tiles, of each chunk within each tile, and of each group's slots."""
-    total = 0
-    for y in range(rows):
+def tally(row: int, counts: Ints, chunks: int, columns: int, rows: int, tile_starts: Longs) -> None:
+    """For a row of tiles, turn each chunk's counts into its offsets within the tiles, and leave the tiles' totals."""
+    totals = shifted(tile_starts, row * columns)
+    for x in range(columns):
+        totals[x] = 0
+    for chunk in range(chunks):
+        own = shifted(counts, (chunk * (rows + 1) + row) * (columns + 1))
         for x in range(columns):
-            tile_starts[y * columns + x] = total
-            in_tile = 0
-            for chunk in range(chunks):
-                at = (chunk * (rows + 1) + y) * (columns + 1) + x
-                counts[at], in_tile = in_tile, in_tile + counts[at]
-            total += in_tile
-    tile_starts[rows * columns] = total
+            own[x], totals[x] = totals[x], totals[x] + own[x]
+
+
+@register_jitable
+def _accumulate(counts: Ints | Longs, length: int) -> None:
+    """Turn counts into offsets, and put the total after them."""
     total = 0
-    for group in range(groups):
-        group_slots[group], total = total, total + group_slots[group]
-    group_slots[groups] = total
+    for i in range(length):
+        counts[i], total = total, total + counts[i]
+    counts[length] = total
+
+
+@register_jitable
+def _rank(count: int) -> int:
+    """0 for the longest lists, and one more for every halving."""
+    return leading_zeros(count + 1) - (64 - RANKS)
+
+
+def plan(_: int, tiles: int, tile_starts: Longs, tile_order: Ints, group_slots: Longs, groups: int) -> None:
+    """The only serial part: put long lists first, so that no thread starts one late, and turn counts into offsets."""
+    offsets = scratch_ints(RANKS + 1)
+    for rank in range(RANKS + 1):
+        offsets[rank] = 0
+    for tile in range(tiles):
+        offsets[_rank(tile_starts[tile])] += 1
+    _accumulate(offsets, RANKS)
+    for tile in range(tiles):
+        rank = _rank(tile_starts[tile])
+        tile_order[offsets[rank]], offsets[rank] = tile, offsets[rank] + 1
+    _accumulate(tile_starts, tiles)
+    _accumulate(group_slots, groups)
 
 
 def fill(
@@ -104,41 +128,64 @@ def fill(
                 x, y, slot = x + 1 - wraps * (right - left), y + wraps, slot + 1
 
 
-def sort(tile: int, tile_starts: Longs, all_entries: Longs, all_spare: Longs) -> None:
-    """Order one tile's entries by depth, and equal depths by splat."""
-    offsets = scratch_ints(1 << RADIX_BITS)
-    count = tile_starts[tile + 1] - tile_starts[tile]
-    entries, spare = shifted(all_entries, tile_starts[tile]), shifted(all_spare, tile_starts[tile])
-    if count <= SHORT_LIST:
-        for i in range(1, count):
-            entry, j = entries[i], i
+@register_jitable
+def _insertion_sort(entries: Longs, count: int, moves: int) -> bool:
+    """Whether it finished. It gives up after about this many `moves`."""
+    for i in range(1, count):
+        entry, j = entries[i], i
+        if entries[i - 1] > entry:
             while j > 0 and entries[j - 1] > entry:
                 entries[j] = entries[j - 1]
                 j -= 1
-            entries[j] = entry
+            entries[j], moves = entry, moves - (i - j)
+            if moves < 0:
+                return False
+    return True
+
+
+@register_jitable
+def _radix_sort(entries: Longs, spare: Longs, count: int, offsets: Ints, nearest: int, shift: int) -> None:
+    """Order by two digits of entry - nearest, from bit `shift` up, and keep the order of those that are equal there."""
+    for digit in range(2 * DIGITS):
+        offsets[digit] = 0
+    for i in range(count):
+        key = (entries[i] - nearest) >> shift
+        offsets[key & DIGITS - 1] += 1
+        offsets[DIGITS + (key >> RADIX_BITS & DIGITS - 1)] += 1
+    low = high = 0
+    for vector in range(DIGITS // LANES):
+        low = counts_to_offsets(offsets, vector * LANES, low)
+        high = counts_to_offsets(offsets, DIGITS + vector * LANES, high)
+    for _ in range(2):
+        for i in range(count):
+            entry = entries[i]
+            digit = (entry - nearest) >> shift & DIGITS - 1
+            position = offsets[digit]
+            spare[position], offsets[digit] = entry, position + 1
+        entries, spare, offsets, shift = spare, entries, shifted(offsets, DIGITS), shift + RADIX_BITS
+
+
+def sort(item: int, tile_order: Ints, tile_starts: Longs, all_entries: Longs, all_spare: Longs) -> None:
+    """Order one tile's entries by depth, and equal depths by splat.
+
+    The two leading digits of the depths leave little for an insertion sort to do. If it is too much, all four are used.
+    """
+    offsets, tile = scratch_ints(2 * DIGITS), tile_order[item]
+    count = tile_starts[tile + 1] - tile_starts[tile]
+    entries, spare = shifted(all_entries, tile_starts[tile]), shifted(all_spare, tile_starts[tile])
+    if count <= SHORT_LIST:
+        _insertion_sort(entries, count, count * count)
         return
     nearest = farthest = entries[0]
     for i in range(count):
         nearest, farthest = min(nearest, entries[i]), max(farthest, entries[i])
-    nearest &= ~SLOT_MASK
-    source, target, shift = entries, spare, 32
-    while shift < 64 and (farthest - nearest) >> shift:
-        for digit in range(1 << RADIX_BITS):
-            offsets[digit] = 0
-        for i in range(count):
-            offsets[(source[i] - nearest) >> shift & (1 << RADIX_BITS) - 1] += 1
-        total = 0
-        for digit in range(1 << RADIX_BITS):
-            offsets[digit], total = total, total + offsets[digit]
-        for i in range(count):
-            entry = source[i]
-            digit = (entry - nearest) >> shift & (1 << RADIX_BITS) - 1
-            position = offsets[digit]
-            target[position], offsets[digit] = entry, position + 1
-        source, target, shift = target, source, shift + RADIX_BITS
-    if (shift - 32) // RADIX_BITS % 2:
-        for i in range(count):
-            entries[i] = spare[i]
+    nearest, shift = nearest & ~SLOT_MASK, 32
+    while (farthest - nearest) >> shift >= DIGITS * DIGITS:
+        shift += 1
+    _radix_sort(entries, spare, count, offsets, nearest, shift)
+    if not _insertion_sort(entries, count, 4 * count):
+        for shift in range(32, 64, 2 * RADIX_BITS):
+            _radix_sort(entries, spare, count, offsets, nearest, shift)
 
 
 def collect(

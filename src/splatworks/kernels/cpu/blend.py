@@ -2,7 +2,8 @@
 
 A tile's pixels are kept block by block. Each splat has a 64-bit mask of the blocks that its ellipse reaches and that
 still let light through, and the only loop with an unpredictable length is the one over that mask's bits. The forward
-pass leaves the list of *visits* (slot and mask) for the backward pass, which also runs front to back.
+pass leaves a list of *visits* for the backward pass, which also runs front to back: a slot, and a mask of only those
+blocks in which a pixel was drawn.
 
 Images are planes padded to whole tiles: for surfels their median and shape, then the channels and the transmittance.
 """
@@ -14,6 +15,7 @@ from numba.extending import register_jitable
 from splatworks.kernels.cpu.binning import SLOT_MASK
 from splatworks.kernels.cpu.lanes import (
     LANES,
+    count_bits,
     keep,
     lane_numbers,
     lowest_bit,
@@ -37,9 +39,10 @@ from splatworks.kernels.cpu.memory import (
     store,
     store_ints,
     store_totals,
+    transpose,
 )
 from splatworks.kernels.cpu.tiling import BLOCK, TILE
-from splatworks.kernels.formulas.compositing import alpha_of, blend, blend_backward
+from splatworks.kernels.formulas.compositing import alpha_of, blend, blend_backward, is_drawn
 from splatworks.kernels.formulas.coverage import cells_between, cells_in_row
 from splatworks.kernels.formulas.gaussian import add_moments, anchor, half_extents, sample
 from splatworks.kernels.formulas.primitives import Values, floor
@@ -73,7 +76,7 @@ PIXELS = TILE * TILE
 PLANE = PIXELS + 16  # floats; without the gap, a pixel's values would all fall in one set of the cache
 BLOCK_PIXELS = BLOCK * BLOCK
 ACROSS = TILE // BLOCK
-FOOTPRINT = 6
+RECHECK = 128  # blocks drawn between looks at which are covered; a look costs about as much as eight
 AHEAD = 8  # visits between asking for a record and using it
 
 
@@ -92,17 +95,17 @@ def _start_tile(positions: Floats, transmittance: Floats, width: int, height: in
 
 
 @register_jitable
-def _exchange(blocks: Floats, image: Floats, planes: int, tile: int, columns: int, rows: int, into_image: bool) -> None:
-    """Copy planes of one tile between block order and the image."""
+def _exchange(blocks: Floats, corner: Floats, planes: int, columns: int, rows: int, into_image: bool) -> None:
+    """Copy planes of one tile between block order and an image of so many tiles, from the tile's `corner` on."""
     for plane in range(planes):
         for y in range(TILE):
-            in_image = (((plane * rows + tile // columns) * TILE + y) * columns + tile % columns) * TILE
+            in_image = (plane * rows * TILE + y) * columns * TILE
             in_blocks = plane * PLANE + y // BLOCK * ACROSS * BLOCK_PIXELS + y % BLOCK * BLOCK
             for x in range(ACROSS):
                 if into_image:
-                    copy4(image, in_image + x * BLOCK, blocks, in_blocks + x * BLOCK_PIXELS)
+                    copy4(corner, in_image + x * BLOCK, blocks, in_blocks + x * BLOCK_PIXELS)
                 else:
-                    copy4(blocks, in_blocks + x * BLOCK_PIXELS, image, in_image + x * BLOCK)
+                    copy4(blocks, in_blocks + x * BLOCK_PIXELS, corner, in_image + x * BLOCK)
 
 
 @register_jitable
@@ -153,7 +156,8 @@ def forward(channels: int, surfels: int = 0) -> Callable[..., None]:
     last = first + channels
 
     def kernel(
-        tile: int,
+        item: int,
+        tile_order: Ints,
         width: int,
         height: int,
         min_transmittance: float,
@@ -170,8 +174,8 @@ def forward(channels: int, surfels: int = 0) -> Callable[..., None]:
         visit_ends: Longs,
     ) -> None:
         positions, pixels, color = scratch(2 * PLANE), scratch((last + 1) * PLANE), scratch(channels * LANES)
-        footprints, halves = scratch(FOOTPRINT * GROUP), scratch_ints(2 * GROUP)
-        columns, rows = (width + TILE - 1) // TILE, (height + TILE - 1) // TILE
+        gathered, table, halves = scratch(GROUP * RECORD), scratch(RECORD * GROUP), scratch_ints(2 * GROUP)
+        tile, columns, rows = tile_order[item], (width + TILE - 1) // TILE, (height + TILE - 1) // TILE
         x0, y0 = tile % columns * TILE, tile // columns * TILE
         colors, transmittance = shifted(pixels, first * PLANE), shifted(pixels, last * PLANE)
         _start_tile(positions, transmittance, width - x0, height - y0)
@@ -179,23 +183,24 @@ def forward(channels: int, surfels: int = 0) -> Callable[..., None]:
             store(pixels, i * LANES, 0.0)
 
         batch, end = tile_starts[tile], tile_starts[tile + 1]
-        visits, open_blocks = batch, -1
+        visits, open_blocks, unchecked = batch, -1, RECHECK
         while batch < end:
-            if (batch - tile_starts[tile]) % (4 * GROUP) == 0:
-                open_blocks = _open_blocks(transmittance, min_transmittance)
+            if unchecked >= RECHECK:
+                open_blocks, unchecked = _open_blocks(transmittance, min_transmittance), 0
                 if open_blocks == 0:
                     break
             for j in range(GROUP):
                 record = shifted(records, owners[entries[min(batch + j, end - 1)] & SLOT_MASK] * RECORD)
                 prefetch(records, owners[entries[min(batch + GROUP + j, end - 1)] & SLOT_MASK] * RECORD)
-                for field in range(FOOTPRINT):
-                    footprints[field * GROUP + j] = record[field]
-            _block_masks(footprints, x0, y0, halves)
+                for part in range(RECORD // LANES):
+                    store(gathered, j * RECORD + part * LANES, load(record, part * LANES))
+            transpose(table, gathered)
+            _block_masks(table, x0, y0, halves)
             first_visit = visits
             for j in range(min(GROUP, end - batch)):
                 mask = (halves[GROUP + j] << 32 | halves[j] & 0xFFFFFFFF) & open_blocks
                 visit_slots[visits], visit_masks[visits] = entries[batch + j] & SLOT_MASK, mask
-                visits += mask != 0
+                visits, unchecked = visits + (mask != 0), unchecked + count_bits(mask)
             batch += GROUP
 
             for visit in range(first_visit, visits):
@@ -205,6 +210,7 @@ def forward(channels: int, surfels: int = 0) -> Callable[..., None]:
                     disc = read_disc(shifted(records, splat * RECORD), camera)
                 for c in range(channels):
                     store(color, c * LANES, features[splat * feature_stride + c])
+                drawn = 0
                 while mask:
                     for part in range(BLOCK_PIXELS // LANES):
                         i = lowest_bit(mask) * BLOCK_PIXELS + part * LANES
@@ -214,6 +220,7 @@ def forward(channels: int, surfels: int = 0) -> Callable[..., None]:
                         ahead = load(transmittance, i)
                         weight, behind = blend(alpha_of(log2_alpha, ahead, min_transmittance), ahead)
                         store(transmittance, i, behind)
+                        drawn |= (true_lanes(is_drawn(log2_alpha, ahead, min_transmittance)) != 0) << lowest_bit(mask)
                         for c in range(channels):
                             store(colors, c * PLANE + i, load(colors, c * PLANE + i) + weight * load(color, c * LANES))
                         if surfels:
@@ -223,8 +230,9 @@ def forward(channels: int, surfels: int = 0) -> Callable[..., None]:
                             for c in range(len(shape)):
                                 store(pixels, (DEPTH + c) * PLANE + i, shape[c])
                     mask = without_lowest_bit(mask)
+                visit_masks[visit] = drawn
         visit_ends[tile] = visits
-        _exchange(pixels, image, last + 1, tile, columns, rows, True)
+        _exchange(pixels, shifted(image, y0 * columns * TILE + x0), last + 1, columns, rows, True)
 
     return kernel
 
@@ -234,7 +242,8 @@ def backward(channels: int, surfels: int = 0) -> Callable[..., None]:
     last = first + channels
 
     def kernel(
-        tile: int,
+        item: int,
+        tile_order: Ints,
         width: int,
         height: int,
         min_transmittance: float,
@@ -254,13 +263,14 @@ def backward(channels: int, surfels: int = 0) -> Callable[..., None]:
     ) -> None:
         positions, pixels = scratch(2 * PLANE), scratch((last + 1) * PLANE)
         d_pixels, color, sums = scratch((last + 1) * PLANE), scratch(channels * LANES), scratch(GROUP * LANES)
+        tile = tile_order[item]
         start, end = tile_starts[tile], visit_ends[tile]
         if start == end:
             return
         columns, rows = (width + TILE - 1) // TILE, (height + TILE - 1) // TILE
         x0, y0 = tile % columns * TILE, tile // columns * TILE
-        _exchange(pixels, image, last + 1, tile, columns, rows, False)
-        _exchange(d_pixels, d_image, last + 1, tile, columns, rows, False)
+        _exchange(pixels, shifted(image, y0 * columns * TILE + x0), last + 1, columns, rows, False)
+        _exchange(d_pixels, shifted(d_image, y0 * columns * TILE + x0), last + 1, columns, rows, False)
         # The outputs are not needed again, so two of their planes are reused.
         remaining, transmittance = pixels, shifted(pixels, PLANE)
         for vector in range(PIXELS // LANES):

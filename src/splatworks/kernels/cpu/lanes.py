@@ -161,6 +161,16 @@ def lowest_bit(builder: Any, bits: Any) -> Any:
 
 
 @instruction(types.int64, types.int64)
+def leading_zeros(builder: Any, bits: Any) -> Any:
+    return builder.ctlz(bits, ir.IntType(1)(0))
+
+
+@instruction(types.int64, types.int64)
+def count_bits(builder: Any, bits: Any) -> Any:
+    return builder.ctpop(bits)
+
+
+@instruction(types.int64, types.int64)
 def without_lowest_bit(builder: Any, bits: Any) -> Any:
     return builder.and_(bits, builder.sub(bits, I64(1)))
 

@@ -137,6 +137,17 @@ def store_totals(builder: Any, target: Any, source: Any) -> None:
         _store(builder, target, I64(first), rows[0])
 
 
+@instruction(types.int32, None, types.int64, types.int32)
+def counts_to_offsets(builder: Any, counts: Any, index: Any, start: Any) -> Any:
+    """Replace each of LANES int32 by `start` plus those before it, and return `start` plus all of them."""
+    own = totals = _load(builder, counts, index, ints.llvm)
+    for step in (1 << i for i in range(LANES.bit_length() - 1)):
+        totals = builder.add(totals, shuffle(builder, ints.llvm(None), totals, range(LANES - step, 2 * LANES - step)))
+    first = builder.insert_element(ints.llvm(None), start, I32(0))
+    _store(builder, counts, index, builder.add(builder.sub(totals, own), shuffle(builder, first, first, [0] * LANES)))
+    return builder.add(start, builder.extract_element(totals, I32(LANES - 1)))
+
+
 @instruction(types.int64, None)
 def take_ticket(builder: Any, counter: Any) -> Any:
     """Atomically add one to the counter, and return its value from before."""

@@ -28,7 +28,16 @@ from splatworks.kernels.cpu.memory import (
 from splatworks.kernels.cpu.tiling import BOTTOM, BOX_FIELDS, DEPTH_BITS, LEFT, RIGHT, TILE, TOP
 from splatworks.kernels.formulas.coverage import cells_between
 from splatworks.kernels.formulas.motion import differentiate_surfel, moved_view, place_surfel
-from splatworks.kernels.formulas.splatwise import differentiate, place, read_camera, shade, take_step, write_gradients
+from splatworks.kernels.formulas.splatwise import (
+    base_color,
+    clamped,
+    differentiate,
+    place,
+    read_camera,
+    shade,
+    take_step,
+    write_gradients,
+)
 from splatworks.kernels.layout import CHANNELS, GROUP, OWN_NORMAL, OWN_SLOPES, RECORD, SCREEN_FIELDS, WEIGHT
 
 
@@ -72,7 +81,7 @@ def forward(surfels: int) -> Callable[..., None]:
                 top, bottom = cells_between(footprint[1] - extents[1], footprint[1] + extents[1], TILE, height)
                 visible = visible & lanes[1] & (left < right) & (top < bottom)
                 if true_lanes(visible):
-                    rgb, has_color = shade(lanes, own_view, bases)
+                    rgb, has_color = shade(lanes, own_view, bases) if bases > 1 else clamped(base_color(lanes))
                     visible = visible & has_color
                     visible_lanes |= true_lanes(visible) << first
                     for field in range(len(footprint)):

@@ -8,10 +8,14 @@ LOG2_MIN_ALPHA = math.log2(1 / 255)
 LOG2_MAX_ALPHA = math.log2(0.99)
 
 
+def is_drawn(log2_alpha: Value, transmittance: Value, min_transmittance: Value) -> Value:
+    """Not where the splat is too faint or the pixel is already covered."""
+    return (log2_alpha > LOG2_MIN_ALPHA) & (transmittance > min_transmittance)
+
+
 def alpha_of(log2_alpha: Value, transmittance: Value, min_transmittance: Value) -> Value:
-    """Alpha within its limits; zero where it is too faint or the pixel is already covered."""
-    counts = (log2_alpha > LOG2_MIN_ALPHA) & (transmittance > min_transmittance)
-    return where(counts, exp2(minimum(log2_alpha, LOG2_MAX_ALPHA)), 0.0)
+    """Alpha within its limits; zero where the splat is not drawn."""
+    return where(is_drawn(log2_alpha, transmittance, min_transmittance), exp2(minimum(log2_alpha, LOG2_MAX_ALPHA)), 0.0)
 
 
 def blend(alpha: Value, transmittance: Value) -> Vec2:

@@ -92,8 +92,12 @@ def harmonic(lanes: Lanes, k: int, bases: int) -> Vec3:
     return get_if(k < bases, lanes, field), get_if(k < bases, lanes, field + 1), get_if(k < bases, lanes, field + 2)
 
 
+def base_color(lanes: Lanes) -> Vec3:
+    return mix(0.5, (1.0, 1.0, 1.0), K0, get3(lanes, SH))
+
+
 def raw_color(lanes: Lanes, basis: Values, bases: int) -> Vec3:
-    rgb = mix(0.5, (1.0, 1.0, 1.0), basis[0], get3(lanes, SH))
+    rgb = base_color(lanes)
     for k in unrolled(SH_BASES - 1):
         rgb = add(rgb, scale(basis[k + 1], harmonic(lanes, k + 1, bases)))
     return rgb
@@ -114,10 +118,15 @@ def place(lanes: Lanes, view: Values) -> tuple[Values, Vec2, Value, Value]:
     return footprint, extents, depth, is_drawable(splat, footprint, extents, depth, near)
 
 
+def clamped(rgb: Vec3) -> tuple[Vec3, Value]:
+    """A raw colour as it is drawn, and whether it may be."""
+    r, g, b = rgb
+    return (maximum(r, 0.0), maximum(g, 0.0), maximum(b, 0.0)), is_finite(r + g + b)
+
+
 def shade(lanes: Lanes, view: Values, bases: int) -> tuple[Vec3, Value]:
     """The colour that the camera sees, and whether it may be drawn."""
-    r, g, b = raw_color(lanes, sh_basis(normalize(sight_line(get3(lanes, MEANS), view[0]))), bases)
-    return (maximum(r, 0.0), maximum(g, 0.0), maximum(b, 0.0)), is_finite(r + g + b)
+    return clamped(raw_color(lanes, sh_basis(normalize(sight_line(get3(lanes, MEANS), view[0]))), bases))
 
 
 def four_bases_backward(lanes: Lanes, k: int, bases: int, d_rgb: Vec3) -> Vec4:
