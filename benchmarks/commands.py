@@ -18,6 +18,7 @@ class Finished:
     output: str
     seconds: float
     peak_megabytes: float
+    processor_seconds: float
 
     @property
     def result(self) -> Any:
@@ -33,7 +34,8 @@ def run(*command: object, **environment: str) -> Finished:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"Failed: {' '.join(map(str, command))}")
-    return Finished(output, time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return Finished(output, time.perf_counter() - started, megabytes, usage.ru_utime + usage.ru_stime)
 
 
 def splatworks(*arguments: object, **environment: str) -> Finished:
