@@ -22,7 +22,7 @@ def course_of(poses, period=1.5, times=TIMES, model=None):
     count = len(times)
     model = np.full(count, FULL) if model is None else model
     arrays = np.full(count, 5.0), np.zeros((count, 2, 2, 2), np.float32), np.zeros((0, 3)), np.zeros((0, 2), int)
-    return Course.of(Shot(0, times, LENS, 0.0, poses(times), model, *arrays), period)
+    return Course.of(Shot(0, times, LENS, 0.0, poses(times), model, *arrays), (0, 0, 256, 144), period)
 
 
 def roughness(poses, times=TIMES):
@@ -105,6 +105,16 @@ def test_a_tripod_follows_a_camera_that_leaves():
     turn, shift = corrections(course).max(0)
     assert turn < 0.25 * course.optics.view_angle and shift < 0.05
     assert roughness(course.steady) < roughness(course.filmed) / 10
+
+
+def test_a_swing_is_followed_and_does_not_overshoot():
+    def swing(times):
+        angles = 0.8 * np.interp(times, (2, 2.1, 2.3, 2.4), (0, 0.15, 0.85, 1))
+        return nudged(path(shake=0, bob=0)(times), np.outer(angles, np.eye(6)[1]), np.ones(len(times)))
+
+    course = course_of(swing)
+    assert corrections(course)[:, 0].max() < 0.21 * course.optics.view_angle
+    assert np.arcsin(course.steady[:, 0, 2]).max() < 0.8 + 0.01
 
 
 def test_frames_without_a_true_position_keep_theirs():

@@ -131,12 +131,18 @@ def test_wrong_poses_never_make_it_shakier(tmp_path, monkeypatch, caplog):
     assert psnr(lumas(result.video), lumas(source)) > 40
 
 
-def test_black_bars_stay_put(tmp_path):
-    source = write(tmp_path / "in.mp4", [(t, np.pad(grey, ((16, 16), (6, 0)))) for t, grey in film(HELD, 20)])
+def test_each_shots_black_bars_and_subtitles_stay_put(tmp_path):
+    boxed = [(t, np.pad(grey, ((16, 16), (6, 0)), constant_values=10)) for t, grey in film(HELD, 20)]
+    for _, grey in boxed[5:15]:
+        cv2.putText(grey, "A few words", (80, 172), cv2.FONT_HERSHEY_SIMPLEX, 0.4, 255)
+    full = [(t, cv2.resize(grey, (262, 176))) for t, grey in film(HELD, 18, seed=3)]
+    source = write(tmp_path / "in.mp4", boxed + full)
     result = stabilize(source, tmp_path / "out.mp4", **QUICK)
-    steady = lumas(result.video)
-    assert steady[:, :14].max() < 8 and steady[:, -14:].max() < 8 and steady[..., :4].max() < 12
-    assert psnr(steady[:, 16:-16, 6:], true_pictures(result, HELD)) > 31
+    steady, shaky = lumas(result.video), lumas(source)
+    assert [shot["size"] for shot in result.report["shots"]] == ["256 x 144", "262 x 176"]
+    for bar in np.s_[:20, :14], np.s_[:20, -14:], np.s_[:20, :, :4]:
+        assert psnr(steady[bar], shaky[bar]) > 38
+    assert psnr(steady[:20, 16:-16, 6:], true_pictures(result, HELD)[:20]) > 31
 
 
 def test_windows_join_unseen_and_an_interrupted_run_ends_the_same(tmp_path, monkeypatch):
@@ -196,19 +202,27 @@ def test_the_shortest_and_smallest_clips_pass(tmp_path, count, size, picture):
     assert lumas(result.video).shape == (count, *size[::-1])
 
 
+def test_an_odd_size_can_be_compared(tmp_path):
+    source = make(tmp_path / "in.webm", 3, codec="libvpx-vp9", size=(33, 25))
+    assert lumas(stabilize(source, tmp_path / "out.mp4", compare=True, **QUICK).comparison).shape == (3, 26, 66)
+
+
 def test_bad_input_is_refused_and_loses_nothing(source, result, tmp_path):
     kept, fresh = result.video.read_bytes(), tmp_path / "out.mp4"
     for message, output, options in [
         ("exists already", result.video, {}),
         ("exists already", result.video.with_suffix(".mov"), {}),  # it would share the run folder
+        ("output was steady.mp4", result.video.with_suffix(".mov"), {"resume": True, **QUICK}),
         (r"source|input", source, {"overwrite": True}),
         (r"\.mp4", tmp_path / "out.gif", {}),
         ("has 40 frames", fresh, {"frames": "50:60"}),
         ("skips frames", fresh, {"frames": "0:40:2"}),
         ("no picture", fresh, {"picture": "oil"}),
         ("ends after 3 frames", fresh, {"mask": write(tmp_path / "short.mp4", walk()[:3])}),
+        ("another shape", fresh, {"mask": write(tmp_path / "short.mov", [(t, g.T.copy()) for t, g in walk()])}),
+        ("in the output's run folder", result.video, {"mask": result.comparison, "overwrite": True}),
         ("absent.png", fresh, {"mask": tmp_path / "absent.png"}),
     ]:
         with pytest.raises(SplatworksError, match=message):
             stabilize(source, output, **options)
-    assert result.video.read_bytes() == kept and [path.name for path in tmp_path.iterdir()] == ["short.mp4"]
+    assert result.video.read_bytes() == kept and {path.stem for path in tmp_path.iterdir()} == {"short"}

@@ -7,8 +7,11 @@ import numpy as np
 
 from splatworks.formats.footage import Footage, Planes
 
-_BLACK, _RINGING = 5, 40  # levels of 255 that a bar's line averages and reaches, at most
-_LEAST_SHARE = 0.2  # of a side; less than this is a light in the dark, not a picture
+Box = tuple[int, int, int, int]  # x, y, width and height in luma pixels
+
+_BLACK = 0.08  # of white; tape transfers lift it
+_LIT, _TEXT = 0.2, 0.4  # shares of a line that a picture lights at least, and subtitles at most
+_WIDEST = 0.42  # of a side
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,24 +42,43 @@ class Inset(Footage):
         return [plane[y // down :, x // across :][:rows, :columns] for plane, (across, down), (rows, columns) in each]
 
 
-def inside_bars(footage: Footage) -> Inset:
-    """Without the lines at each edge that are black in every frame. Most footage shows at once that it has none."""
-    size, weights = (footage.width, footage.height), footage.coding.ycc_from_rgb[0]
-    black, level = weights[3], weights[:3].sum() / 255
-    lit = [np.zeros(side, bool) for side in size]
-    for luma, *_ in footage.frames():
-        for axis, lines in enumerate(lit):
-            lines |= (luma.mean(axis) > black + _BLACK * level) | (luma.max(axis) > black + _RINGING * level)
-        if all(lines[0] and lines[-1] for lines in lit):
-            break
-    (x, width), (y, height) = map(_lit_span, lit)
+def inset(footage: Footage, box: Box) -> Inset:
     own = {field.name: getattr(footage, field.name) for field in fields(footage)}
-    return Inset(**own | {"coding": replace(footage.coding, width=width, height=height)}, whole=footage, corner=(x, y))
+    own["coding"] = replace(footage.coding, width=box[2], height=box[3])
+    return Inset(**own, whole=footage, corner=box[:2])
 
 
-def _lit_span(lit: np.ndarray) -> tuple[int, int]:
-    """The first line and their number, cut between chroma samples."""
-    lines = np.flatnonzero(lit)
-    start, stop = (int(lines[0]), int(lines[-1]) + 1) if len(lines) else (0, 0)
-    start, stop = start + start % 2, stop if stop == len(lit) else stop - stop % 2
-    return (start, stop - start) if stop - start > max(16, _LEAST_SHARE * len(lit)) else (0, len(lit))
+def whole_box(footage: Footage) -> Box:
+    return 0, 0, footage.width, footage.height
+
+
+def inside_bars(footage: Footage, start: int, stop: int) -> Box:
+    """The picture of these frames. Most footage shows in its first one that it has no bars."""
+    weights = footage.coding.ycc_from_rgb[0]
+    black = weights[3] + _BLACK * weights[:3].sum()
+    columns, rows, count = np.zeros(footage.width), np.zeros(footage.height), 0
+    for luma, *_ in footage.frames(start, stop):
+        across, down = (luma[::4] > black).mean(0), (luma[:, ::4] > black).mean(1)
+        if min(across[0], across[-1], down[0], down[-1]) > _LIT:
+            return whole_box(footage)
+        columns, rows, count = columns + across, rows + down, count + 1
+    (left, right), (top, bottom) = ((_bar(lit / count), len(lit) - _bar(lit[::-1] / count)) for lit in (columns, rows))
+    # Cut between chroma samples.
+    left, top = left + left % 2, top + top % 2
+    right, bottom = right - right % 2 * (right < footage.width), bottom - bottom % 2 * (bottom < footage.height)
+    return (left, top, right - left, bottom - top) if min(right - left, bottom - top) >= 16 else whole_box(footage)
+
+
+def _bar(lit: np.ndarray) -> int:
+    """The first lines that are a bar, given the share of each line that is lit over time.
+
+    Shake blurs every edge of the scene over many lines, and a bar's not at all. Subtitles may light part of a bar.
+    """
+    lit = lit[: int(_WIDEST * len(lit))]
+    if len(lit) < 4:
+        return 0
+    rises = np.where(np.maximum.accumulate(lit)[:-2] < _TEXT, lit[2:] - lit[:-2], 0)
+    last = int(rises.argmax())
+    if rises[last] < _LIT or np.median(lit[: last + 1]) > _LIT / 4:
+        return 0
+    return last + 1 + int(lit[last + 1] < 0.8 * lit[last + 2])

@@ -7,6 +7,7 @@ import numpy as np
 
 from splatworks.capture.camera_path import FALLBACK, Shot
 from splatworks.jobs.stabilize import fields
+from splatworks.jobs.stabilize.bars import Box
 from splatworks.jobs.stabilize.optics import Optics
 from splatworks.jobs.stabilize.smoothing import even_times, nudges_between, steady_path
 
@@ -48,11 +49,13 @@ class Course:
     """Frames count within the shot.
 
     Attributes:
+        box: the part of the frame that is within black bars.
         steady: (N, 4, 4), the new `world_from_cam`.
         trust: (N,) from 0 to 1, how much of the shot's offsets is undone.
     """
 
     shot: Shot
+    box: Box
     optics: Optics
     times: np.ndarray
     steady: np.ndarray
@@ -60,11 +63,11 @@ class Course:
     windows: list[Window]
 
     @classmethod
-    def of(cls, shot: Shot, period: float) -> "Course":
+    def of(cls, shot: Shot, box: Box, period: float) -> "Course":
         optics, poses = Optics(shot.lens), shot.world_from_cam
         times = even_times(shot.times, nudges_between(poses[:-1], poses[1:], shot.depths[1:]))
         steady = steady_path(poses, times, shot.depths, shot.model != FALLBACK, period, optics.view_angle)
-        return cls(shot, optics, times, steady, np.ones(len(times)), windows_of(times))
+        return cls(shot, box, optics, times, steady, np.ones(len(times)), windows_of(times))
 
     @property
     def filmed(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from pathlib import Path
 from splatworks.files import atomic
 from splatworks.runs.folder import RunFolder
 
-_WORK_FILE = re.compile(r"(shot|window|scene|training|part)-[0-9]{6,}\.\w+")
+_WORK_FILE = re.compile(r"(shot|bars|window|scene|training|part)-[0-9]{6,}\.\w+")
 _SCENE_FILE = re.compile(r"[0-9]{6,}\.ply")
 
 

@@ -53,10 +53,13 @@ def judged(reel: Reel, course: Course, sight: Callable[[Course, int], Sight]) ->
     extent, turned = course.optics.extent, course.steady.copy()
     turned[:, :3, 3] = course.filmed[:, :3, 3]
     courses = course, replace(course, steady=turned)
-    for first in range(0, len(frames) - 3, _BLOCK - 2):
-        block = np.s_[first : first + _BLOCK]
+    blocks = [np.s_[first : min(first + _BLOCK, len(frames))] for first in range(0, len(frames) - 3, _BLOCK - 2)]
+    while blocks:
+        first = (block := blocks.pop()).start
         tracks, times = tracks_through(greys[block], reel.usable[frames[first]]), course.times[frames[block]]
         if tracks.shape[1] < _LEAST:
+            if (half := (block.stop - first) // 2) > 3:  # in a swing, corners last only a few frames
+                blocks += np.s_[first : first + half + 1], np.s_[first + half - 1 : block.stop]
             continue
         tracks = fields.affine(tracks, (extent[0] / greys[0].shape[1], extent[1] / greys[0].shape[0]))
         # A subject that the camera follows is steady already, and must not veto steadying its surroundings.

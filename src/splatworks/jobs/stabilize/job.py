@@ -7,7 +7,6 @@ from typing import Any
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.formats.footage import check_output, open_footage
 from splatworks.jobs.stabilize import presets
-from splatworks.jobs.stabilize.bars import inside_bars
 from splatworks.jobs.stabilize.design import StabilizeDesign
 from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.jobs.stabilize.masks import Masks
@@ -90,13 +89,13 @@ def stabilize(
         with clock.stage("kernels"):
             backend = workers.result(Unit("the device's check", _backend, own=(device, max_splats)))
         with clock.stage("reading"):
-            whole = open_footage(source, numbers.start, numbers.stop)
-        check_output(whole, output)
+            footage = open_footage(source, numbers.start, numbers.stop)
+        check_output(footage, output)
         if found := next((path for path in inputs if output.exists() and output.samefile(path)), None):
             raise SplatworksError(f"{found} is both an input and the output. Give the steady video another name.")
+        if found := next((path for path in inputs if path.resolve().is_relative_to(run.path.resolve())), None):
+            raise SplatworksError(f"{found} lies in the output's run folder. Give the steady video another name.")
         run.check(output, run.paths, run.scenes, run.comparison, resume=resume, overwrite=overwrite)
-        with clock.stage("reading"):
-            footage = inside_bars(whole)
         masks, full_size = Masks(mask, footage), (footage.width, footage.height)
 
         def set_up() -> tuple[Setup, dict[str, Any]]:
@@ -113,7 +112,7 @@ def stabilize(
         settings |= {"frames": f"{footage.first}:{footage.first + len(footage)}", "output": output.name}
         settings |= {"source_bytes": source.stat().st_size, "mask_bytes": mask and mask.stat().st_size}
 
-        if not (output.exists() and is_finished(run, settings, resume)):
+        if not (is_finished(run, settings, resume) and output.exists()):
             if saved_start(run, settings, resume) is None:
                 save_start(run, settings, {})
             log.info(
@@ -125,7 +124,7 @@ def stabilize(
             run.comparison.unlink(missing_ok=True)  # an overwritten run's
             run.finish()
     if compare and not run.comparison.exists():
-        write_comparison(run.comparison, whole, open_footage(output))
+        write_comparison(run.comparison, footage, open_footage(output))
     return Stabilized(output, run.path, len(footage), run.comparison if compare else None, run.read_report())
 
 

@@ -1,7 +1,7 @@
 """From the options and the footage to what a run does. Nothing here looks at the clock."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from splatworks.errors import SplatworksError
@@ -51,6 +51,11 @@ class Setup:
     max_splats: int
     seed: int
     scale_steps: bool
+
+    def for_part(self, part: Size, whole: Size) -> "Setup":
+        """For the picture within black bars."""
+        size = fields.shrunk(part, max(16, round(max(part) * max(self.size) / max(whole))))
+        return replace(self, size=size, grid=fields.shrunk(part, _GRID_SIDE))
 
     def recipe(self, keys: int) -> Recipe:
         """For a window with this many key frames."""

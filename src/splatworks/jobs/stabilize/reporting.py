@@ -15,8 +15,7 @@ from splatworks.capture.video import frame_name
 from splatworks.files import atomic
 from splatworks.formats.footage import Footage, open_footage
 from splatworks.formats.video import write_video
-from splatworks.jobs.stabilize import guard
-from splatworks.jobs.stabilize.bars import Inset
+from splatworks.jobs.stabilize import fields, guard
 from splatworks.jobs.stabilize.course import Course
 from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.jobs.stabilize.smoothing import nudges_between
@@ -39,7 +38,7 @@ _SHOWN_SIDE, _COMPARED_SIDE = 800, 960
 class Record:
     """Collects each shot's results."""
 
-    def __init__(self, footage: Inset) -> None:
+    def __init__(self, footage: Footage) -> None:
         self.footage, self.notes = footage, list[str]()
         self._arrays: list[dict[str, np.ndarray]] = []
         self._shots: list[dict[str, Any]] = []
@@ -48,12 +47,12 @@ class Record:
     def add(self, course: Course, levels: np.ndarray, shakes: np.ndarray) -> None:
         footage, shot, lens = self.footage, course.shot, course.shot.lens
         first, count = footage.first + shot.first, len(shot.times)
-        across, down = footage.width / lens.width, footage.height / lens.height
-        x, y = footage.corner
+        x, y, width, height = course.box
+        across, down = width / lens.width, height / lens.height
         intrinsics = lens.fx * across, lens.fy * down, x + lens.cx * across, y + lens.cy * down, *lens.rational
         self._shots.append(
             {"frames": f"{first}:{first + count}", "focal_length": intrinsics[0], "distortion": lens.k1}
-            | {"readout_seconds": shot.readout, "windows": len(course.windows)}
+            | {"readout_seconds": shot.readout, "windows": len(course.windows), "size": f"{width} x {height}"}
         )
         self._arrays.append({
             "source_world_from_cam": course.filmed, "steady_world_from_cam": course.steady, "seconds": shot.times,
@@ -71,7 +70,7 @@ class Record:
             first = stop
 
     def write(self, run: SteadyFolder, output: Path, settings: dict[str, Any], clock: Stopwatch) -> None:
-        footage = self.footage.whole
+        footage = self.footage
         arrays = {name: np.concatenate([each[name] for each in self._arrays]) for name in self._arrays[0]}
         shakes = arrays.pop("shakes")
         with atomic(run.paths) as partial:
@@ -84,7 +83,6 @@ class Record:
         for note in self.notes:
             progress.log.warning("%s", note)
         capture = {"path": footage.path, "size": f"{footage.width} x {footage.height}", "bits": footage.bits}
-        capture["inside_black_bars"] = f"{self.footage.width} x {self.footage.height}"
         sections: dict[str, Any] = {"video": output.name, "notes": self.notes, "settings": settings, "capture": capture}
         sections |= {"shots": self._shots, "stretches": self._stretches}
         figures = _figures(footage, open_footage(output), arrays)
@@ -142,6 +140,7 @@ def write_comparison(path: Path, source: Footage, steady: Footage) -> None:
 
         def pair(index: int, before: list[np.ndarray], after: list[np.ndarray]) -> np.ndarray:
             update(index)
-            return np.hstack([source.shown(before, _COMPARED_SIDE), steady.shown(after, _COMPARED_SIDE)])
+            left, right = source.shown(before, _COMPARED_SIDE), steady.shown(after, _COMPARED_SIDE)
+            return np.hstack([left, fields.resized(right, fields.size_of(left))])  # an odd size may have grown
 
         write_video(path, map(pair, range(len(source)), source.frames(), steady.frames()), fps=source.rate)

@@ -30,16 +30,16 @@ def write_video(units: Units, workers: Workers) -> Record:
             steadied.append(course)
         parts += [part for drawn in _each_window(workers, Units.draw, units, steadied) for part in drawn]
     with units.clock.stage("joining"):
-        record.notes += join_parts(units.footage.whole, parts, units.output)
+        record.notes += join_parts(units.footage, parts, units.output)
     return record
 
 
 def _rounds(units: Units, windows: int) -> Iterator[list[Course]]:
     """As few shots at a time as have this many windows."""
     courses: list[Course] = []
-    for shot in saved_shots(units.run):
+    for shot, box in saved_shots(units.run):
         with units.clock.stage("smoothing"):
-            courses.append(Course.of(shot, units.setup.period))
+            courses.append(Course.of(shot, box, units.setup.period))
         if sum(len(course.windows) for course in courses) >= windows:
             yield courses
             courses = []

@@ -5,6 +5,7 @@ scene depths, both in world axes, so that either part moves the picture by about
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -18,8 +19,9 @@ PERIODS = {"gentle": 0.75, "normal": 1.5, "strong": 4.0, "tripod": math.inf}
 _SHORTEST, _LONGEST = 0.2, 60.0  # seconds; a longer period is a tripod
 _SHAKE_PERIOD = 1.0  # seconds; what is quicker is never the operator's intent
 _TRIPOD_PERIOD, _TRIPOD_EASE = 300.0, 0.5  # seconds
-_MAX_TURN = 0.15  # of the picture's shorter side, from the framing without shake
-_MAX_SHIFT = 0.015  # scene depths, likewise
+_MAX_TURN = 0.2  # of the picture's shorter side, from the filmed view
+_MAX_SHIFT = 0.015  # scene depths, from the path without shake
+_SWING = 1.0  # shorter sides a second
 _ROUNDS = 30
 _PINNED = 1e6
 
@@ -116,30 +118,48 @@ def steady_path(
     if len(poses) < 3:
         return poses.copy()
     # Where the path must follow the operator more closely, it follows one that has lost its shake already.
-    framing = _fitted(poses, times, depths, placed, min(_SHAKE_PERIOD, period / 2), (math.inf, math.inf))
-    return _fitted(framing, times, depths, placed, period, (_MAX_TURN * view_angle, _MAX_SHIFT))
+    fit = partial(_fitted, filmed=poses, times=times, depths=depths, placed=placed, view_angle=view_angle)
+    framing = fit(poses, min(_SHAKE_PERIOD, period / 2), (0.75 * _MAX_TURN, math.inf))
+    return fit(framing, period, (_MAX_TURN, _MAX_SHIFT))
 
 
 def _fitted(
     poses: np.ndarray,
+    period: float,
+    limits: tuple[float, float],
+    *,
+    filmed: np.ndarray,
     times: np.ndarray,
     depths: np.ndarray,
     placed: np.ndarray,
-    period: float,
-    limits: tuple[float, float],
+    view_angle: float,
 ) -> np.ndarray:
-    """Gauss-Newton steps, with more weight on the given poses wherever a turn or a shift is past its limit."""
+    """Gauss-Newton steps, with more weight on `poses` in a swing, and wherever a turn or a shift is past its limit."""
     turning, shifting = LowPass(times, period), LowPass(times, period, placed)
     keep, path = np.ones((2, len(poses))), poses
-    reach = max(1, round(0.5 / np.median(np.diff(times))))
+    reach = max(1, round(0.25 / np.median(np.diff(times))))
+    # A swing is meant, and blurred. Smoothing it would put sharp frames beside blurred ones, and overshoot its end.
+    speeds = gaussian_filter1d(np.gradient(_unrolled(filmed), times, axis=0), reach / 2, axis=0)
+    keep[0] += _widened(np.minimum(np.linalg.norm(speeds, axis=1) / (_SWING * view_angle), 5) ** 8, reach)
     for round_ in range(_ROUNDS):
         back = nudges_between(path, poses, depths)
-        excess = np.linalg.norm(back.reshape(-1, 2, 3), axis=2).T / np.array(limits)[:, None]
-        if round_ >= 4 and excess.max() < 1.05:
+        away = np.einsum("nji,nj->ni", filmed[:, :3, :3], _turns(path[:, :3, :3], filmed[:, :3, :3]))
+        away = np.linalg.norm(away * (1 / view_angle, 1 / view_angle, 0.7), axis=1)  # in shorter sides
+        excess = np.array([away / limits[0], np.linalg.norm(back[:, 3:], axis=1) / limits[1]])
+        if round_ >= 4 and excess.max() < 1.02:
             break
-        keep *= np.exp(gaussian_filter1d(maximum_filter1d(2.5 * np.log(excess.clip(1, 2)), 2 * reach + 1), reach))
-        unrolled = np.vstack([np.zeros(3), _turns(path[:-1, :3, :3], path[1:, :3, :3]).cumsum(0)])
-        turns = turning.step(unrolled, back[:, :3], keep[0])
+        if round_:
+            keep *= np.exp(_widened(3 * np.log(excess.clip(1, 2)) + 0.2 * (excess > 1), reach))
+        turns = turning.step(_unrolled(path), back[:, :3], keep[0])
         shifts = shifting.step(path[:, :3, 3], back[:, 3:] * depths[:, None], keep[1]) / depths[:, None]
         path = nudged(path, np.hstack([turns, shifts]), depths)
     return path
+
+
+def _unrolled(poses: np.ndarray) -> np.ndarray:
+    """(N, 3), the turns from frame to frame added up."""
+    return np.vstack([np.zeros(3), _turns(poses[:-1, :3, :3], poses[1:, :3, :3]).cumsum(0)])
+
+
+def _widened(values: np.ndarray, reach: int) -> np.ndarray:
+    return gaussian_filter1d(maximum_filter1d(values, 2 * reach + 1), reach)

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from splatworks import progress
-from splatworks.formats.footage import Planes, write_part
+from splatworks.formats.footage import Footage, Planes, write_part
 from splatworks.formats.splat_ply import read_ply, write_ply
 from splatworks.geometry.splats import Splats
 from splatworks.jobs.stabilize import fields, guard, movers, training
-from splatworks.jobs.stabilize.bars import Inset
+from splatworks.jobs.stabilize.bars import Inset, inset
 from splatworks.jobs.stabilize.course import Course, Window
 from splatworks.jobs.stabilize.coverage import covered_path
 from splatworks.jobs.stabilize.filming import steady_frames
@@ -37,7 +37,7 @@ class Units:
     """What all of a run's units share."""
 
     run: SteadyFolder
-    footage: Inset
+    footage: Footage
     masks: Masks
     output: Path
     setup: Setup
@@ -58,18 +58,18 @@ class Units:
         return {name: found[name] for name in ("nudges", "levels", "shakes")}
 
     def _built(self, course: Course, window: Window, pool: ThreadPoolExecutor) -> dict[str, np.ndarray]:
-        setup, clock, frames, shot = self.setup, self.clock, window.span, course.shot
+        (footage, setup), clock, frames, shot = self._within_bars(course), self.clock, window.span, course.shot
         glance, saved = fields.shrunk(setup.grid, _GLANCE_SIDE), self._file("training", course, window)
         with clock.stage("reading"):
             chosen = shot.first + frames.start, shot.first + frames.stop
-            each = zip(frames, self.footage.frames(*chosen), self.masks.frames(*chosen, setup.size), strict=True)
-            reel = Reel(self.footage, course, each, setup.size)
+            each = zip(frames, footage.frames(*chosen), self.masks.frames(footage, *chosen, setup.size), strict=True)
+            reel = Reel(footage, course, each, setup.size)
         with clock.stage("training"):
             splats = training.trained(reel, setup, pool, saved, self._title("Training", course, window))
             if splats is not None:
                 write_ply(self._file("scene", course, window, ".ply"), splats)
         with clock.stage("movers"):
-            backdrop = self._backdrop(splats)
+            backdrop = _backdrop(splats, setup)
             moves = movers.find_movers(reel, reel.keys, backdrop, pool) & setup.design.movers
             stretch = Stretch(backdrop, movers.for_every_frame(reel, moves))
         with clock.stage("coverage"):
@@ -91,26 +91,28 @@ class Units:
         """Encode the window's frames, once it and its neighbours are built."""
         if (part := self._file("part", course, window, self.output.suffix)).exists():
             return part
+        footage, setup = self._within_bars(course)
 
         def load(window: Window) -> Stretch:
             scene = self._file("scene", course, window, ".ply")
             found = checkpoint.load(self._file("window", course, window))
-            return Stretch(self._backdrop(read_ply(scene) if scene.exists() else None), found["movers"])
+            return Stretch(_backdrop(read_ply(scene) if scene.exists() else None, setup), found["movers"])
 
         with (
             self.clock.stage("drawing"),
             progress.task(self._title("Drawing", course, window), len(window.core)) as update,
             ThreadPoolExecutor(_threads()) as pool,
         ):
-            scenery = Scenery(course, course.windows, load, self.setup.grid)
-            frames = steady_frames(self.footage, course, window, scenery, self.setup, pool, _threads())
+            scenery = Scenery(course, course.windows, load, setup.grid)
+            frames = steady_frames(footage, course, window, scenery, setup, pool, _threads())
             first = course.shot.first + window.core.start
-            frames = self.footage.framed(first, _counted(frames, update))
-            write_part(self.footage.whole, self.output, part, first, frames, quality=self.setup.quality)
+            frames = footage.framed(first, _counted(frames, update))
+            write_part(self.footage, self.output, part, first, frames, quality=self.setup.quality)
         return part
 
-    def _backdrop(self, splats: Splats | None) -> Backdrop | None:
-        return None if splats is None else Backdrop(splats, self.setup.backend, self.setup.size)
+    def _within_bars(self, course: Course) -> tuple[Inset, Setup]:
+        footage = self.footage
+        return inset(footage, course.box), self.setup.for_part(course.box[2:], (footage.width, footage.height))
 
     def _file(self, kind: str, course: Course, window: Window, suffix: str = ".npz") -> Path:
         return self.run.work_file(kind, course.shot.first + window.core.start, suffix)
@@ -121,6 +123,10 @@ class Units:
 
     def _title(self, verb: str, course: Course, window: Window) -> str:
         return f"{verb} {self.frames_of(course, window)} of {self.footage.first + len(self.footage)}"
+
+
+def _backdrop(splats: Splats | None, setup: Setup) -> Backdrop | None:
+    return None if splats is None else Backdrop(splats, setup.backend, setup.size)
 
 
 def _threads() -> int:
