@@ -183,7 +183,7 @@ def test_a_lone_video_of_a_batch_is_shared_by_windows_and_is_the_local_one(clust
             "stabilize", [source], tmp_path / "out", cluster=cluster.address, quality="draft", **options
         )
     result = done.results[str(source)]
-    assert result.video == tmp_path / "out" / "clip.mkv" and "clip: The cluster has 3 cores" in caplog.text
+    assert result.video == tmp_path / "out" / "clip.mkv" and "clip: On the cluster" in caplog.text
     assert np.array_equal(lumas(result.video), lumas(local.video))
     assert result.report["seconds"].keys() == local.report["seconds"].keys()
 

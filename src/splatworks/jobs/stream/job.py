@@ -130,7 +130,7 @@ def stream(
         if is_finished(run, settings, resume):
             return _result(run)
 
-        (model, written), encoding = _saved(run, settings, resume, numbers.start), Encoding(setup, posed, views, clock)
+        saved, encoding = _saved(run, settings, resume, numbers.start), Encoding(setup, posed, views, clock)
         working, recipe = encoding.cameras[0], setup.recipe
         expected = max(1, min(numbers.stop, rig.length(names)) - numbers.start)
         log.info(
@@ -138,16 +138,12 @@ def stream(
             "to %d splats of SH degree %d.", expected, len(train), len(held_out), working.width, working.height,
             "CPU" if settings["device"] == "cpu" else "GPU", recipe.steps, recipe.max_splats, recipe.sh_degree,
         )  # fmt: skip
-        units = Units(encoding, rig, numbers)
-        if model is None:
-            model = workers.result(Unit("the first frame", Units.model, (units,), (run.checkpoint,)))
-            _save_model(run, settings, model)
-        _write_video(splicer := Splicer(run, units, model, written), workers, written, expected)
+        seconds = _encode(run, workers, Units(encoding, rig, numbers), settings, *saved, expected)
 
         facts = {"path": source, "kind": posed.kind, "training_cameras": len(train), "held_out_cameras": len(held_out)}
         facts |= {"working_size": f"{working.width} x {working.height}", "left_out": posed.left_out}
         sections = {"settings": settings, "capture": facts}
-        scored = run, sections, rig, photos_of(views), held_out, setup.backend, clock.seconds, splicer.seconds
+        scored = run, sections, rig, photos_of(views), held_out, setup.backend, clock.seconds, seconds
         workers.result(Unit("the scores", score_and_report, own=scored))
     run.finish()
     return _result(run)
@@ -191,16 +187,29 @@ def _save_model(run: RunFolder, settings: dict[str, Any], model: Packet) -> None
     save_start(run, settings, {"model": np.frombuffer(model.payload, np.uint8), "overwritten": overwritten}, anew=False)
 
 
-def _write_video(splicer: Splicer, workers: Workers, written: Stream | None, expected: int) -> None:
-    run, units = splicer.run, splicer.units
+def _encode(
+    run: StreamFolder,
+    workers: Workers,
+    units: Units,
+    settings: dict[str, Any],
+    model: Packet | None,
+    written: Stream | None,
+    expected: int,
+) -> dict[int, float]:
+    """Start or continue the file. Returns the seconds that each new frame took."""
+    if model is None:
+        model = workers.result(Unit("the first frame", Units.model, (units,), (run.checkpoint,)))
+        _save_model(run, settings, model)
+    splicer = Splicer(run, units, model, written)
     with closing(splicer.packets(workers, expected)) as packets:
         if written is None:
             run.drop_scan()
             write_colmap(run.cameras, units.encoding.capture.photos)
-            write_gsv(run.video, chain([splicer.model], packets), fps=units.rig.fps, overwrite=True)
+            write_gsv(run.video, chain([model], packets), fps=units.rig.fps, overwrite=True)
         elif not written.finished:
             log.info("Continuing from frame %d.", written.numbers.stop)
             append_gsv(run.video, packets, written.entries[-1].end)
+    return splicer.seconds
 
 
 def _result(run: RunFolder) -> Streamed:

@@ -44,6 +44,10 @@ def connected(address: str) -> Iterator[None]:
         except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
             raise SplatworksError(f"Cannot connect to a Ray cluster at {address}: {_explained(error)}") from None
         yield
+    except ray.exceptions.RayError as error:
+        raise SplatworksError(
+            f"The cluster at {address} was lost ({type(error).__name__}). Add --resume, with or without --cluster."
+        ) from error
     finally:
         ray.shutdown()
 

@@ -68,10 +68,8 @@ class Nodes:
             )
         if fault := next(filter(None, self._faults.values()), None):
             raise SplatworksError(fault)
-        log.info(
-            "The cluster has %d cores on %d nodes, for up to %d workers%s.", sum(place.cores for place in places),
-            len(self._faults), len(places), " with a GPU each" * self._on_gpus,
-        )  # fmt: skip
+        cores, kind = sum(place.cores for place in places), "workers with a GPU each" if self._on_gpus else "workers"
+        log.info("On the cluster (nodes: %d, cores: %d, %s: %d).", len(self._faults), cores, kind, len(places))
 
     def places(self) -> list[Place]:
         """As they are now."""
