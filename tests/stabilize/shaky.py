@@ -50,7 +50,7 @@ def true_pictures(result, poses):
 
 
 def psnr(first, second):
-    return -10 * np.log10(np.square((first - second.astype(float)) / 255).mean())
+    return -10 * np.log10(np.square((first - second.astype(float)) / 255).mean() + 1e-10)
 
 
 def border(pictures, width=4):
