@@ -47,6 +47,13 @@ def container_for(path: Path) -> str:
     return _CONTAINERS[path.suffix.lower()]
 
 
+def check_video_name(path: Path) -> None:
+    """Refuse, before any work, a name that a video cannot take."""
+    container_for(path)
+    if path.is_dir():
+        raise SplatworksError(f"Cannot write {path}: it is a folder. Choose another name.")
+
+
 def encoder_for(path: Path, bits: int = 8) -> str:
     """The encoder that suits the suffix and the bit depth."""
     return "libvpx-vp9" if container_for(path) == "webm" else "libx264" if bits == 8 else "libx265"

@@ -19,12 +19,11 @@ import numpy as np
 from av.filter import Graph
 
 from splatworks import progress
+from splatworks.formats.footage.restarts import REORDER, UNKNOWN, Restart, may_restart, on_one_clock
 from splatworks.formats.video_track import Track, filtered, no_frames, open_video
 
-_UNKNOWN = np.iinfo(np.int64).min
 _PACKET = np.dtype([(name, np.int64) for name in ("pts", "dts", "duration", "position", "size", "key", "shown")])
 _ONE_FRAME_A_PACKET = {"h264", "hevc", "vp9", "av1", "ffv1"}  # besides the codecs that code each frame alone
-_REORDER = 16  # the most frames by which a codec reorders
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +32,12 @@ class Index:
 
     Attributes:
         ticks: (F + 1,) int64, strictly increasing: when each frame starts, and when the last one ends.
-        packets: (P,) records of `_PACKET`.
+        packets: (P,) records of `_PACKET`, with the stamps that the file states.
         frame_of: (P,) the frame of each packet, or -1. If taken from time stamps, neighbours may be swapped.
         entries: (K,) packets at which decoding can start; the first is 0.
         exact_from: (K,) the first frame that is sure to be right when decoding starts there.
         interlaced: whether the fields of each frame have to be merged, as two moments cannot be warped as one.
+        restarts: of the file's clock. `ticks` run on through them.
     """
 
     path: Path
@@ -48,6 +48,7 @@ class Index:
     entries: np.ndarray
     exact_from: np.ndarray
     interlaced: bool
+    restarts: tuple[Restart, ...]
 
     def __len__(self) -> int:
         return len(self.ticks) - 1
@@ -88,7 +89,7 @@ class Index:
                 continue
             waiting.append(frame)
             heapq.heappush(places, int(self.frame_of[frame.pts]))
-            while places and (places[0] <= expected or len(places) > _REORDER):
+            while places and (places[0] <= expected or len(places) > REORDER):
                 expected = max(expected, places[0] + 1)
                 yield heapq.heappop(places), waiting.popleft()
         yield from zip(sorted(places), waiting, strict=True)
@@ -109,17 +110,20 @@ class Index:
     def _seek(self, track: Track, number: int) -> Iterator[av.Packet[Any]] | None:
         """The packets from this one on. Containers seek roughly, so packets are told by their place in the file."""
         positions = self.packets["position"]
-        landmark = next((n for n in range(number, 0, -1) if positions[n] != _UNKNOWN), 0)
+        landmark = next((n for n in range(number, 0, -1) if positions[n] != UNKNOWN), 0)
         goal = self.packets[landmark]
         if np.count_nonzero(positions == goal["position"]) > 1:
             return None
         _prime(track, track.packets())
-        for earlier in 0, _REORDER, 8 * _REORDER:
+        for earlier in 0, REORDER, 8 * REORDER:
             aim = self.packets[max(0, landmark - earlier)]
-            if (stamp := int(aim["dts" if aim["pts"] == _UNKNOWN else "pts"])) == _UNKNOWN:
+            if (stamp := int(aim["dts" if aim["pts"] == UNKNOWN else "pts"])) == UNKNOWN:
                 continue
             try:
-                track.container.seek(stamp, stream=track.stream)
+                if self.restarts and may_restart(track):  # a stamp may name several places
+                    track.container.seek(max(0, int(aim["position"])), unsupported_byte_offset=True)
+                else:
+                    track.container.seek(stamp, stream=track.stream)
             except av.FFmpegError:
                 continue
             for packet in (packets := track.packets()):
@@ -132,15 +136,16 @@ class Index:
 
 def read_index(path: Path, stop: int | None) -> tuple[Index, av.VideoFrame]:
     """The index of at least the frames before `stop`, and the first frame. It decodes only where packets mislead."""
-    enough = None if stop is None else stop + 4 * _REORDER
+    enough = None if stop is None else stop + 4 * REORDER
     with open_video(path) as track:
         packets = _list_packets(track, enough)
+        timed, restarts = on_one_clock(packets, track)
         time_base, step = track.time_base, float(1 / (track.rate * track.time_base))
     with open_video(path) as track:
         frames = track.decode(_numbered(track.packets(), 0))
         if (first := next(frames, None)) is None:
             raise no_frames(path)
-        order = _order_by_stamps(packets, track, first)
+        order = _order_by_stamps(timed, track, first)
         if order is None:
             with progress.task("Counting frames", min(enough or np.inf, track.expected_frames)) as update:
                 numbers = array("q")
@@ -152,13 +157,15 @@ def read_index(path: Path, stop: int | None) -> tuple[Index, av.VideoFrame]:
     if order.max() >= len(packets):
         with open_video(path) as track:
             packets = _list_packets(track, int(order.max()) + 1)
+            timed, restarts = on_one_clock(packets, track)
     frame_of = np.full(len(packets), -1)
     frame_of[order] = np.arange(len(order))
     entries = np.flatnonzero((packets["key"][1:] == 1) & (frame_of[1:] >= 0)) + 1
     exact_from = np.maximum.accumulate(frame_of)[entries] + 1
-    ticks, finer = _ticks(packets[order], step)
+    ticks, finer = _ticks(timed[order], step)
     entries, exact_from = np.r_[0, entries], np.r_[0, exact_from]
-    return Index(path, time_base / finer, ticks, packets, frame_of, entries, exact_from, first.interlaced_frame), first
+    interlaced = first.interlaced_frame
+    return Index(path, time_base / finer, ticks, packets, frame_of, entries, exact_from, interlaced, restarts), first
 
 
 def _deinterlaced(frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
@@ -191,13 +198,17 @@ def _prime(track: Track, packets: Iterator[av.Packet[Any]]) -> None:
 
 def _list_packets(track: Track, enough: int | None) -> np.ndarray:
     """Records of the packets, until `enough` of them are to be shown."""
-    values, count = array("q"), 0
+    values, count, is_cut_short = array("q"), 0, False
     for packet in track.packets():
-        shown = not (packet.is_discard or packet.is_corrupt)  # hidden by an edit list, or cut short
+        # An edit list hides packets. Those flagged as corrupt are often whole, as at a join, unless they come last.
+        shown, is_cut_short = not packet.is_discard, packet.is_corrupt
         record = packet.pts, packet.dts, packet.duration, packet.pos, packet.size, packet.is_keyframe, shown
-        values.extend(_UNKNOWN if value is None else value for value in record)
+        values.extend(UNKNOWN if value is None else value for value in record)
         if (count := count + shown) == enough:
             break
+    else:
+        if is_cut_short:
+            values[-1] = False
     return np.frombuffer(values, _PACKET)
 
 
@@ -208,10 +219,10 @@ def _order_by_stamps(packets: np.ndarray, track: Track, first: av.VideoFrame) ->
         return None
     shown = np.flatnonzero(packets["shown"])
     stamps = packets["pts"][shown]
-    if not len(shown) or (stamps == _UNKNOWN).any() or track.container.format.name == "avi":
+    if not len(shown) or (stamps == UNKNOWN).any() or track.container.format.name == "avi":
         return None
     order = np.argsort(stamps, kind="stable")
-    is_plausible = shown[order[0]] == first.pts and np.abs(order - np.arange(len(order))).max() <= _REORDER
+    is_plausible = shown[order[0]] == first.pts and np.abs(order - np.arange(len(order))).max() <= REORDER
     return shown[order] if is_plausible else None
 
 
@@ -220,8 +231,8 @@ def _ticks(frames: np.ndarray, step: float) -> tuple[np.ndarray, int]:
 
     Missing and repeated stamps are spread evenly between their neighbours. `step` is the nominal frame duration.
     """
-    stamps = frames["pts"] if 2 * np.count_nonzero(frames["pts"] != _UNKNOWN) > len(frames) else frames["dts"]
-    known = np.flatnonzero(stamps != _UNKNOWN)
+    stamps = frames["pts"] if 2 * np.count_nonzero(frames["pts"] != UNKNOWN) > len(frames) else frames["dts"]
+    known = np.flatnonzero(stamps != UNKNOWN)
     values, firsts = np.unique(np.sort(stamps[known]), return_index=True)
     known, values = (known[firsts], values) if len(known) else (np.zeros(1, int), np.zeros(1, np.int64))
     if len(known) > 1:

@@ -52,6 +52,8 @@ def join_parts(footage: Footage, parts: Sequence[Path], output: Path) -> list[st
         notes.append(f"Tracks that belong to the original pictures are left out: {', '.join(left_out)}.")
     if footage.has_dynamic_hdr:
         notes.append("Dolby Vision or HDR10+ data of the source is left out; the HDR picture beneath it is kept.")
+    if footage.index.restarts:
+        notes.append("The source's clock starts again, as in joined recordings; the result's runs on.")
     if footage.index.interlaced:
         notes.append("The source is interlaced; the result is progressive, with the same number of frames.")
     if (coding := coding_for(footage, output)) != footage.coding:
@@ -68,7 +70,7 @@ def _span(footage: Footage, source: Track) -> Span:
     elif source.container.format.name in ("mpegts", "mpeg"):
         starts = (s.start_time * fraction(s.time_base) for s in source.container.streams.audio if s.start_time)
         zero = min([start, *starts])
-    return Span(zero, end if footage.first + len(footage) < len(footage.index) else None)
+    return Span(zero, end if footage.first + len(footage) < len(footage.index) else None, footage.index.restarts)
 
 
 def _add_pictures(file: OutputContainer, footage: Footage, source: Track, part: Path, output: Path) -> av.VideoStream:

@@ -16,7 +16,7 @@ from splatworks.errors import SplatworksError
 from splatworks.formats.footage.planes import Coding, Planes
 from splatworks.formats.footage.source import Footage
 from splatworks.formats.footage.tracks import check_sound
-from splatworks.formats.video import ENCODER_OPTIONS, create_video, encoder_for
+from splatworks.formats.video import ENCODER_OPTIONS, check_video_name, create_video, encoder_for
 
 _THREADS = 8  # the bytes depend on the number, so it does not follow the machine
 _KEY_SECONDS = 2  # between key frames, so that editors scrub quickly
@@ -25,6 +25,7 @@ _LEAST_HEVC_SIDE = 16
 
 def check_output(footage: Footage, output: Path) -> None:
     """Refuse a name whose kind of file cannot be written, or cannot hold this footage."""
+    check_video_name(output)
     if output.exists() and output.samefile(footage.path):
         raise SplatworksError(f"Cannot write {output}: it is the source. Choose another name.")
     _check_pictures(footage, output)

@@ -1,10 +1,12 @@
 """How a video codes its pictures, and moving them between FFmpeg's frames and planes of Y', Cb and Cr."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import cast
 
 import av
 import numpy as np
+from av.filter import Graph
 from av.video.reformatter import ChromaLocation, ColorRange, Colorspace, Interpolation
 
 from splatworks.formats.video_pictures import BT709, RED_AND_BLUE_IN_LUMA, is_full_range, matrix_name
@@ -112,6 +114,19 @@ class Coding:
             )  # fmt: skip
         return [samples.copy() for samples in self._samples(frame)]
 
+    def fitted(self, frame: av.VideoFrame, shape: float) -> Planes:
+        """A frame of another size, as large as fits within black bars. `shape` is its width over its height here."""
+        (across, down), width = self.chroma_step, min(self.width, self.height * shape)
+        # Bars are whole chroma samples, and leave at least one.
+        x = min(round((self.width - width) / 2 / across), (self.width - 1) // 2 // across) * across
+        y = min(round((self.height - width / shape) / 2 / down), (self.height - 1) // 2 // down) * down
+        inner = replace(self, width=self.width - 2 * x, height=self.height - 2 * y).planes(frame)
+        bars = [(y, x), *2 * [(y // down, x // across)]]
+        return [
+            np.pad(plane, [(rows, rows), (columns, columns)], constant_values=black)
+            for plane, (rows, columns), black in zip(inner, bars, self.ycc_from_rgb[:3, 3], strict=True)
+        ]
+
     def frame(self, planes: Planes) -> av.VideoFrame:
         """Planes as a tagged frame. Planes that are too small are continued by their last row and column."""
         frame = av.VideoFrame(self.width, self.height, self.layout)
@@ -130,6 +145,18 @@ class Coding:
             rows = np.frombuffer(cast(bytes, plane), self.dtype).reshape(plane.height, -1)
             views.append(rows[:: -1 if plane.line_size < 0 else 1, : plane.width])
         return views
+
+
+def shown_shape(frame: av.VideoFrame) -> float:
+    """Width over height with the frame's own pixel aspect, which PyAV shows only to filters."""
+    graph = Graph()
+    graph.link_nodes(
+        graph.add_buffer(None, frame.width, frame.height, frame.format.name, time_base=Fraction(1)),
+        graph.add("scale", "w=clip(iw*sar,2,4*iw):h=ih:eval=frame:flags=neighbor"),
+        graph.add("buffersink"),
+    ).configure()
+    graph.push(frame)
+    return cast(av.VideoFrame, graph.pull()).width / frame.height
 
 
 def _is_rgb(layout: av.VideoFormat) -> bool:

@@ -1,17 +1,19 @@
 """The chosen frames of a video, with what it takes to understand their planes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 
+from splatworks import progress
 from splatworks.errors import SplatworksError
 from splatworks.formats import video_pictures
 from splatworks.formats.footage.index import Index, read_index
-from splatworks.formats.footage.planes import Coding, Planes
+from splatworks.formats.footage.planes import Coding, Planes, shown_shape
 from splatworks.formats.video_track import open_video
 
 _LIGHT_LEVELS = ("MASTERING_DISPLAY_METADATA", "CONTENT_LIGHT_LEVEL")
@@ -39,6 +41,7 @@ class Footage:
     light_levels: dict[str, bytes]
     has_dynamic_hdr: bool
     index: Index
+    _shapes: dict[tuple[int, int], float] = field(default_factory=dict, kw_only=True)  # of other sizes met so far
 
     def __len__(self) -> int:
         return len(self.seconds)
@@ -88,7 +91,18 @@ class Footage:
     def frames(self, start: int = 0, stop: int | None = None) -> Iterator[Planes]:
         """Decode frames `start:stop`, counted among the chosen ones, from the key frame before them."""
         start, stop, _ = slice(start, stop).indices(len(self))
-        return map(self.coding.planes, self.index.frames(self.first + start, self.first + stop))
+        return map(self._planes, self.index.frames(self.first + start, self.first + stop))
+
+    def _planes(self, frame: av.VideoFrame) -> Planes:
+        if (size := (frame.width, frame.height)) == (self.width, self.height):
+            return self.coding.planes(frame)
+        if size not in self._shapes:
+            self._shapes[size] = shown_shape(frame) / self.pixel_aspect
+            progress.log.warning(
+                "%s changes its frame size to %d x %d. Those frames are fitted into %d x %d, with black bars if "
+                "their shape differs.", self.path, *size, self.width, self.height,
+            )  # fmt: skip
+        return self.coding.fitted(frame, self._shapes[size])
 
     def small(self, planes: Planes, size: tuple[int, int]) -> np.ndarray:
         """(h, w, 3) uint8 full-range R'G'B' for `size` (w, h), area-averaged, with no tone mapping."""

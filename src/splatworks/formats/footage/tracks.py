@@ -15,6 +15,7 @@ from av.filter import Graph
 from av.stream import Stream
 
 from splatworks.errors import SplatworksError
+from splatworks.formats.footage.restarts import Restart, with_shifts
 from splatworks.formats.video import container_for
 from splatworks.formats.video_track import filtered, fraction, open_container, packets_of
 
@@ -33,6 +34,7 @@ class Span:
 
     zero: Fraction
     end: Fraction | None
+    restarts: tuple[Restart, ...] = ()
 
 
 def copy_labels(source: Stream, target: Stream) -> None:
@@ -95,11 +97,18 @@ def _cut(path: Path, index: int, span: Span) -> Packets:
         base = Fraction(1, rate) if rate else own
         zero = round(span.zero / base)
         end = None if span.end is None else round(span.end / base) - zero
-        latest, following = None, 0
-        for packet in packets_of(container, stream):
+        latest, following, joined, offset = None, 0, Fraction(0), 0
+        for packet, shift in with_shifts(packets_of(container, stream), span.restarts):
             stated = packet.dts if packet.pts is None else packet.pts
-            stamp = following if stated is None else round(stated * own / base)
             length = packet.size // sample_bytes if sample_bytes else round((packet.duration or 0) * own / base)
+            if shift != joined and stated is not None:
+                # Players run sound packets together, so an overlap at a join would delay all that follows.
+                offset = round(shift / base)
+                overlap = following - round(stated * own / base) - offset if rate and following else 0
+                if 2 * overlap > length:
+                    continue
+                joined, offset = shift, offset + (overlap if -2 * overlap <= length else 0)
+            stamp = following if stated is None else round(stated * own / base) + offset
             start = stamp - zero
             following = stamp + length
             if end is not None and start >= end:
