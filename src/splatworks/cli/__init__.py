@@ -43,7 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("Error: out of memory. Try a larger --downscale or a smaller --max-splats.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        hint = " Run the same command with --resume to continue." * (command in JOBS)
+        instead = " in place of --overwrite" if options.get("overwrite") else ""
+        hint = f" Run the same command with --resume{instead} to continue." * (command in JOBS)
         print(f"Interrupted.{hint}", file=sys.stderr)
         return 130
     return 0

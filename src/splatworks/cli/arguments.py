@@ -1,11 +1,13 @@
 """The parser. An option that is not given is not passed on, so defaults live in the functions."""
 
 import argparse
+import re
 
 from splatworks import __version__
 from splatworks.cli.commands import COMMANDS, view
 
 JOBS = "demo", "reconstruct", "scan", "stream", "stabilize"
+_NEGATIVE_NUMBER = re.compile(r"-\.?\d")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -22,6 +24,7 @@ def build_parser() -> argparse.ArgumentParser:
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
+        command._negative_number_matcher = _NEGATIVE_NUMBER  # argparse's own takes -1e-3 for an option
         module.add_arguments(command)
         if name in JOBS:
             view.add_watch_options(command)

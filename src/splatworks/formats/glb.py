@@ -7,12 +7,32 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from splatworks.errors import SplatworksError
 from splatworks.formats.gltf.container import write_container
 from splatworks.geometry.mesh import TexturedMesh, unit_up
 
 _FLOAT, _UNSIGNED_INT = 5126, 5125
 _VERTEX_DATA, _INDEX_DATA = 34962, 34963
 _LINEAR, _LINEAR_MIPMAP_LINEAR, _CLAMP_TO_EDGE = 9729, 9987, 33071
+
+
+def read_glb_shape(path: Path, glb: bytes) -> tuple[np.ndarray, int, np.ndarray]:
+    """From a file's bytes: all vertices (V, 3) in its frame, the number of triangles, and the first mesh's pose."""
+    import trimesh
+
+    try:
+        scene: Any = trimesh.load_scene(io.BytesIO(glb), "glb", process=False, skip_materials=True)
+        nodes = [scene.graph[node] for node in scene.graph.nodes_geometry]
+        parts = [(pose, mesh) for pose, name in nodes if isinstance(mesh := scene.geometry[name], trimesh.Trimesh)]
+        vertices = np.concatenate([trimesh.transform_points(mesh.vertices, pose) for pose, mesh in parts])
+        if not (np.isfinite(vertices).all() and np.ptp(vertices, axis=0).any()):
+            raise ValueError("no shape")
+    except Exception as error:  # trimesh lets through whatever a damaged file causes
+        raise SplatworksError(
+            f"{path} holds no mesh that can be read: it is damaged, empty, compressed or refers to other files. "
+            "Export it again as one uncompressed .glb."
+        ) from error
+    return vertices, sum(len(mesh.faces) for _, mesh in parts), parts[0][0]
 
 
 def write_glb(path: Path | str, textured: TexturedMesh, up: np.ndarray) -> None:

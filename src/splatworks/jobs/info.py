@@ -8,7 +8,7 @@ import numpy as np
 
 from splatworks.capture.assemble import photo_folder
 from splatworks.capture.datasets import open_dataset
-from splatworks.capture.picture_files import list_photos
+from splatworks.capture.picture_files import PHOTO_SUFFIXES, list_photos, picture_size
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.formats.losses import Losses
 from splatworks.formats.mesh_ply import read_mesh_ply
@@ -21,9 +21,11 @@ from splatworks.runs.sources import scene_file
 
 @file_errors()
 def info(path: str | Path) -> dict[str, Any]:
-    """Facts about a scene, stream, mesh, run, capture or video, in the types of JSON. "kind" says which it is."""
+    """Facts about a scene, stream, mesh, run, capture, photo or video, in the types of JSON. "kind" says which."""
     path = Path(path)
     run = RunFolder(path)
+    if not path.exists():
+        raise SplatworksError(f"{path} does not exist. Give a file or a folder.")
     if path.suffix.lower() == ".sags" and not path.is_dir():
         from splatworks.formats.sags import describe_sags
 
@@ -33,9 +35,13 @@ def info(path: str | Path) -> dict[str, Any]:
 
         return describe_gsv(run.video if path.is_dir() else path)
     if not path.is_dir() and (format_of(path) or other_format(path)):
-        return _mesh(path) if has_faces(path) and not holds_splats(path) else _scene(path)
-    if run.is_unfinished:
-        return {"kind": "unfinished run", "checkpoint": str(run.checkpoint)}
+        is_mesh = (path.suffix.lower() == ".glb" or has_faces(path)) and not holds_splats(path)
+        return _mesh(path) if is_mesh else _scene(path)
+    if path.suffix.lower() in PHOTO_SUFFIXES and not path.is_dir():
+        width, height = picture_size(path, upright=True)
+        return {"kind": "photo", "width": width, "height": height}
+    if run.is_unfinished or run.start.is_file():
+        return {"kind": "unfinished run", "checkpoint": str(run.checkpoint if run.checkpoint.is_file() else run.work)}
     if run.report.is_file():
         report = run.read_report()
         return {"kind": "run", "job": report["job"], **report["summary"], "settings": report["settings"]}
@@ -61,9 +67,15 @@ def info(path: str | Path) -> dict[str, Any]:
 
 
 def _mesh(path: Path) -> dict[str, Any]:
-    mesh = read_mesh_ply(path)
-    facts = {"kind": "mesh", "vertices": len(mesh.vertices), "triangles": len(mesh.faces), "bytes": path.stat().st_size}
-    return facts | {"lowest": mesh.vertices.min(0).tolist(), "highest": mesh.vertices.max(0).tolist()}
+    if path.suffix.lower() == ".glb":
+        from splatworks.formats.glb import read_glb_shape
+
+        vertices, triangles, _ = read_glb_shape(path, path.read_bytes())
+    else:
+        mesh = read_mesh_ply(path)
+        vertices, triangles = mesh.vertices, len(mesh.faces)
+    facts = {"kind": "mesh", "vertices": len(vertices), "triangles": triangles, "bytes": path.stat().st_size}
+    return facts | {"lowest": vertices.min(0).tolist(), "highest": vertices.max(0).tolist()}
 
 
 def _scene(path: Path) -> dict[str, Any]:

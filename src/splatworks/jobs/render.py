@@ -11,9 +11,10 @@ from splatworks import progress
 from splatworks.capture.assemble import in_object_frame
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.lenses import prepare_lenses, views_of
+from splatworks.capture.picture_files import PHOTO_SUFFIXES, UNREAD_FILES
 from splatworks.capture.types import Capture, Photo
 from splatworks.errors import SplatworksError, file_errors
-from splatworks.formats.video import VIDEO_SUFFIXES, write_video
+from splatworks.formats.video import VIDEO_SUFFIXES, check_video_name, write_video
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.paths import orbit, path_through
 from splatworks.kernels import devices
@@ -27,6 +28,7 @@ FPS = 30
 SECONDS, MAX_SECONDS = 6, 3600
 _SHOWS = "color", "motion", "confidence"
 _VIDEO_SIDE = 1920  # pixels, at most
+_OTHER_MEDIA = ".apng", ".svg", ".avi", ".wmv", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".3gp", ".ogv", ".mxf"
 _BACKGROUNDS = {"white": (1.0, 1.0, 1.0), "black": (0.0, 0.0, 0.0)}
 
 
@@ -70,11 +72,11 @@ def render(
     if seconds is not None and not 0 < seconds <= MAX_SECONDS:
         raise SplatworksError(f"A fly-through cannot last {seconds} seconds. Choose up to {MAX_SECONDS}.")
     output, color = Path(output), _BACKGROUNDS[background]
+    is_video = _names_video(output)
     scene_at, numbers, rate = _open(scene, frames, show, device)
     capture = cameras_of(scene) if cameras is None else open_dataset(Path(cameras), need_images=False)
     if capture and cameras is not None:
         capture = in_object_frame(capture, Path(cameras))
-    is_video = output.suffix.lower() in VIDEO_SUFFIXES
     if capture is None and (cameras is not None or not is_video):
         raise SplatworksError(
             f"{cameras or 'The scene'} has no camera poses. Give a posed data set or a run folder with --cameras, "
@@ -94,6 +96,19 @@ def render(
         return Rendered(files, count)
     write_pictures("Rendering", (photograph(scene_at(n), p, color) for n in numbers for p in capture.photos), files)
     return Rendered(files, len(files))
+
+
+def _names_video(output: Path) -> bool:
+    """Otherwise it names a folder. A name that promises any other picture or video is refused."""
+    if (suffix := output.suffix.lower()) in VIDEO_SUFFIXES:
+        check_video_name(output)
+        return True
+    if (suffix in PHOTO_SUFFIXES or suffix in _OTHER_MEDIA or UNREAD_FILES.fullmatch(suffix)) and not output.is_dir():
+        raise SplatworksError(
+            f"Cannot write {output}: render makes no single {suffix} file. Give a folder, which gets a PNG for each "
+            f"camera, or end the name in {', '.join(VIDEO_SUFFIXES)} for a fly-through."
+        )
+    return False
 
 
 def _open(

@@ -1,5 +1,8 @@
 """Opening a saved scene, and photographing it."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 
 from splatworks.capture.datasets import open_dataset
@@ -9,7 +12,7 @@ from splatworks.formats.splat_files import read_splats
 from splatworks.geometry.splats import Splats
 from splatworks.kernels.backend import Backend
 from splatworks.rendering.scene import Scene, scene_of
-from splatworks.runs.sources import SceneSource, run_of, scene_file
+from splatworks.runs.sources import SceneSource, run_of, scene_file, steady_frames, steady_run_of
 
 WHITE = (1.0, 1.0, 1.0)
 
@@ -28,9 +31,15 @@ def open_scene(scene: SceneSource, backend: Backend) -> Scene:
 
 
 def cameras_of(scene: SceneSource) -> Capture | None:
-    """That run's cameras, without their pictures."""
+    """That run's cameras, without their pictures. For a scene of `stabilize`, only those of its own frames."""
     run = run_of(scene)
-    return open_dataset(run.cameras, need_images=False) if run else None
+    capture = open_dataset(run.cameras, need_images=False) if run else None
+    if capture is None or isinstance(scene, Splats) or not (steady := steady_run_of(Path(scene))):
+        return capture
+    frames = steady_frames(steady, scene_file(scene))
+    numbers = (int("0" + "".join(filter(str.isdecimal, Path(photo.name).stem))) for photo in capture.photos)
+    photos = [photo for photo, number in zip(capture.photos, numbers, strict=True) if number in frames]
+    return replace(capture, photos=photos) if photos else None
 
 
 def photograph(scene: Scene, photo: Photo, background: tuple[float, float, float] = WHITE) -> np.ndarray:

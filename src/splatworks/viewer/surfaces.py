@@ -1,14 +1,12 @@
 """Meshes as the page takes them: binary glTF, and where to put it."""
 
-import io
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from splatworks.errors import SplatworksError
+from splatworks.formats.glb import read_glb_shape
 from splatworks.geometry.mesh import Mesh
 
 GLTF_UP = np.array([0.0, 1.0, 0.0])
@@ -45,20 +43,6 @@ def surface_of(mesh: Mesh, *, colored: bool = True) -> Surface:
 
 def read_surface(path: Path, *, of_scan: bool = False) -> Surface:
     """A .glb in its own frame; or, for a scan's, turned back into that of the scan's other files."""
-    import trimesh
-
-    glb = path.read_bytes()
-    try:
-        scene: Any = trimesh.load_scene(io.BytesIO(glb), "glb", process=False, skip_materials=True)
-        nodes = [scene.graph[node] for node in scene.graph.nodes_geometry]
-        parts = [(pose, mesh) for pose, name in nodes if isinstance(mesh := scene.geometry[name], trimesh.Trimesh)]
-        vertices = np.concatenate([trimesh.transform_points(mesh.vertices, pose) for pose, mesh in parts])
-        if not (np.isfinite(vertices).all() and np.ptp(vertices, axis=0).any()):
-            raise ValueError("no shape")
-    except Exception as error:  # trimesh lets through whatever a damaged file causes
-        raise SplatworksError(
-            f"{path} holds no mesh that can be read: it is damaged, empty, compressed or refers to other files. "
-            "Export it again as one uncompressed .glb."
-        ) from error
-    turn = Rotation.from_matrix(parts[0][0][:3, :3]).inv() if of_scan else Rotation.identity()
-    return Surface(glb, turn.apply(vertices), sum(len(mesh.faces) for _, mesh in parts), world_from_glb=turn)
+    vertices, triangles, first_pose = read_glb_shape(path, glb := path.read_bytes())
+    turn = Rotation.from_matrix(first_pose[:3, :3]).inv() if of_scan else Rotation.identity()
+    return Surface(glb, turn.apply(vertices), triangles, world_from_glb=turn)

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-SUMMARY = "Describe a scene, a stream, a run folder, a capture or a video."
+SUMMARY = "Describe a scene, a mesh, a stream, a run folder, a capture, a photo or a video."
 
 
 def add_arguments(parser: ArgumentParser) -> None:

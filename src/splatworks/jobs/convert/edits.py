@@ -10,6 +10,7 @@ from splatworks.errors import SplatworksError
 from splatworks.geometry.rigid import turn_about
 from splatworks.geometry.splats import SH_COUNTS, SplatArrays
 from splatworks.geometry.transform import transform_splats, without_near_origin
+from splatworks.runs.sources import steady_run_of
 
 _SCALES = 1e-12, 1e12
 
@@ -65,6 +66,8 @@ def upright_turn(source: Path) -> np.ndarray:
     from splatworks.capture.poses.framing import gravity
     from splatworks.runs.scenes import cameras_of
 
+    if steady_run_of(source):  # each shot's world stands upright already, by more cameras than one scene has
+        return np.eye(4)
     if (capture := cameras_of(source)) is None:
         raise SplatworksError(f"{source} is not in a run folder, whose cameras --upright needs. Use --rotate.")
     down = gravity(np.array([photo.cam_from_world[:3, :3] for photo in capture.photos]))

@@ -12,7 +12,7 @@ from splatworks.geometry.splats import SplatArrays
 from splatworks.jobs.convert.edits import Edits, upright_turn
 from splatworks.runs.folder import RunFolder
 from splatworks.runs.settings import Frames, check_free
-from splatworks.runs.sources import scene_file, stream_file
+from splatworks.runs.sources import check_exists, scene_file, stream_file
 
 FRAME_FORMATS = "ply", "compressed.ply", "splat", "spz", "sog", "glb", "gltf"
 
@@ -63,6 +63,7 @@ def convert(
     """
     source, output = Path(source), Path(output)
     splat_files.check_spz_options(spz_axes, spz_version)
+    check_exists(source)
     edits = Edits.checked(crop, upright_turn(source) if upright else None, rotate, scale, translate, sh_degree)
     read_losses, losses = Losses(), Losses()
     if stream := stream_file(source):
@@ -86,9 +87,10 @@ def _still(source: Path) -> Path:
     """A run's PLY was fitted to its photos, which makes it better than anything that its .sags file could give."""
     if not source.is_dir():
         return source
-    for path in RunFolder(source).scene, scene_file(source):
-        if path.is_file():
-            return path
+    if (path := scene_file(source)) == (run := RunFolder(source)).compact_scene and run.scene.is_file():
+        return run.scene
+    if path.is_file():
+        return path
     raise SplatworksError(f"{source} is not a stream, a scene or a finished run. Give one of those.")
 
 

@@ -33,6 +33,11 @@ def open_source(path: str | Path, cameras: str | Path | None = None) -> Source:
                 f"{path} is a video with no folder {run.path.name} beside it. "
                 "Give a result of `splatworks stabilize`, or first make a scene of it with `splatworks reconstruct`."
             )
+        if not _is_named(path, made := run.read_report().get("video")):
+            raise SplatworksError(
+                f"{run.path} is the run of {made if isinstance(made, str) else 'another job'}, not of {path.name}. "
+                "Give the folder itself, or a result of `splatworks stabilize`."
+            )
         path = run.path
     if path.is_dir() and run.report.is_file() and run.read_report()["job"] == "stabilize":
         from splatworks.viewer.sources.steady import Steady  # with the stabiliser and the video libraries
@@ -51,6 +56,11 @@ def open_source(path: str | Path, cameras: str | Path | None = None) -> Source:
     if path.is_dir() and run.is_scan:
         return Source(title, _scan(run, posed))
     return Source(title, _file(scene_file(path), posed))
+
+
+def _is_named(video: Path, name: object) -> bool:
+    """Some file systems ignore case, so the files are compared."""
+    return isinstance(name, str) and (named := video.parent / Path(name).name).is_file() and named.samefile(video)
 
 
 def _cloud(path: Path) -> Cloud:
