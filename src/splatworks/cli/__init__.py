@@ -24,7 +24,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--host, --port and --no-browser are for the viewer. Add --view.")
 
     def tell(result: object) -> None:
-        print(describe(command, result, as_json), flush=True)
+        try:
+            print(describe(command, result, as_json), flush=True)
+        except BrokenPipeError:  # the reader, such as `head`, has enough; Python would try again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     try:
         with Console(quiet):
@@ -44,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         instead = " in place of --overwrite" if options.get("overwrite") else ""
-        hint = f" Run the same command with --resume{instead} to continue." * (command in JOBS)
+        hint = f" Run the same command with --resume{instead} to continue." * (command in (*JOBS, "batch"))
         print(f"Interrupted.{hint}", file=sys.stderr)
         return 130
     return 0
