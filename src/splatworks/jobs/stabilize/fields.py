@@ -7,8 +7,6 @@ import numpy as np
 
 Size = tuple[int, int]
 
-_FLOW_SIDE = 48  # pixels; DIS refuses pictures too small for its pyramid
-
 
 def size_of(field: np.ndarray) -> Size:
     return field.shape[1], field.shape[0]
@@ -98,13 +96,3 @@ def spread(field: np.ndarray, weight: np.ndarray, levels: int = 0) -> np.ndarray
         full = np.maximum(total, 0.25 if level else 1.0)  # a coarse cell that is partly known is known
         result = times(sums, 1 / full) + times(resized(result, size_of(total)), 1 - total / full)
     return resized(result, size_of(weight))
-
-
-def flow_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(H, W, 2), how far right and down each pixel of one uint8 picture (H, W) lies in the other."""
-    height, width = first.shape
-    margins = 0, max(0, _FLOW_SIDE - height), 0, max(0, _FLOW_SIDE - width)
-    first, second = (cv2.copyMakeBorder(picture, *margins, cv2.BORDER_REPLICATE) for picture in (first, second))
-    estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    estimator.setFinestScale(0)
-    return np.ascontiguousarray(estimator.calc(first, second, np.zeros(0, np.float32))[:height, :width])

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from splatworks.capture.camera_path import BRIDGED
+from splatworks.capture.flow import dense_flow
 from splatworks.formats.footage import Planes
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.design import StabilizeDesign
@@ -123,7 +124,7 @@ def _fitted_layer(sight: Sight, other: int, filmed: Filmed, canvas: _Canvas, des
             fields.sample(filmed.colours, xy, sight.extent),
             sight.shown(xy) * (1 - canvas.wanted) * trusted,
         )
-        flow = fields.flow_between(_detail(have, overlap), _detail(rough, overlap))
+        flow = dense_flow(_detail(have, overlap), _detail(rough, overlap), shrunk=True)
         xy = sight.shifted(xy, fields.spread(flow, overlap))
     colours, shown = fields.sample(filmed.colours, xy, sight.extent), sight.shown(xy)
     overlap = shown * (1 - canvas.wanted) * trusted

@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 import cv2
 import numpy as np
 
+from splatworks.capture.flow import dense_flow
 from splatworks.capture.types import Points
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.keys import Key, Reel, contrast, mismatch
@@ -79,7 +80,7 @@ def _equations(reel: Reel, frame: int, other: int, grey: np.ndarray, guess: np.n
     optics, size = reel.course.optics, reel.size
     rays, pose = optics.pinhole_rays(size), relative(reel.course.filmed[other], reel.course.filmed[frame])
     guessed = carry(rays, guess, pose).rays  # takes out most of the motion
-    moved = fields.centres(size, size) + fields.flow_between(grey, reel.grey(other, guessed)[0])
+    moved = fields.centres(size, size) + dense_flow(grey, reel.grey(other, guessed)[0], shrunk=True)
     found = fields.sample(guessed, moved, size)
     matched, seen = reel.grey(other, found)
     weight = (seen & fields.inside(moved, size)) / (1 + np.square(np.square(mismatch(grey, matched) / _MATCH)))

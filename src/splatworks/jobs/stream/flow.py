@@ -5,14 +5,13 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
+from splatworks.capture.flow import dense_flow
 from splatworks.errors import SplatworksError
 from splatworks.jobs.stream.backdrop import Backdrop
 from splatworks.jobs.stream.studio import GLANCE, glance
 
 FlowEstimator = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From two pictures (H, W, 3) uint8 RGB to how many pixels (H, W, 2) each one of the first moves right and down."""
-
-_LEAST_SIDE = 64  # pixels; DIS refuses pictures too small for its pyramid
 
 
 def dis_flow(before: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -21,13 +20,7 @@ def dis_flow(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     mixture = np.linalg.eigh(np.einsum("ni,nj->ij", change, change) + 1.0)[1][:, -1]
     mixture /= np.abs(mixture).sum()
     matrix = np.append(mixture, -255 * mixture.clip(max=0).sum())[None]
-    height, width, _ = before.shape
-    margins = 0, max(0, _LEAST_SIDE - height), 0, max(0, _LEAST_SIDE - width)
-    first, second = (
-        cv2.copyMakeBorder(cv2.transform(p, matrix), *margins, cv2.BORDER_REPLICATE) for p in (before, after)
-    )
-    estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    return estimator.calc(first, second, np.zeros(0, np.float32))[:height, :width]
+    return dense_flow(cv2.transform(before, matrix), cv2.transform(after, matrix))
 
 
 def glance_flow(estimator: FlowEstimator, before: np.ndarray, after: np.ndarray) -> np.ndarray:
