@@ -13,6 +13,7 @@ from splatworks.geometry.splats import Splats
 from splatworks.jobs.stabilize import guard
 from splatworks.jobs.stabilize.course import Course, windows_of
 from splatworks.jobs.stabilize.coverage import coverage_score, covered_path, score_and_gradient
+from splatworks.jobs.stabilize.scenery import Backdrop
 from splatworks.jobs.stabilize.smoothing import LowPass, even_times, nudged, nudges_between, period_of
 
 TIMES = np.arange(150) / 30
@@ -50,6 +51,13 @@ def wall(right):
     ones = torch.ones(len(x))
     means = torch.stack([x, y, 5 * ones], 1)
     return Splats(means, torch.eye(4)[0] * ones[:, None], -2.3 * torch.ones_like(means), 4 * ones, 0 * means[:, None])
+
+
+def test_a_scene_gives_its_nearness_also_in_its_holes(backend):
+    means = torch.tensor([[0.0, 0, 4]])
+    splats = Splats(means, torch.eye(4)[:1], torch.zeros(1, 3), torch.tensor([4.0]), 0 * means[:, None])
+    nearness = Backdrop(splats, backend, (32, 18)).nearness(course_of(path(), times=TIMES[:3]), np.eye(4), (32, 18))
+    assert nearness == pytest.approx(np.full((18, 32), 0.25), abs=2e-3)
 
 
 def test_the_coverage_gradient_points_away_from_a_hole():

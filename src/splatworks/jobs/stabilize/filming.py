@@ -47,7 +47,7 @@ def steady_frames(
             held[ahead] = Filmed(planes, colours / unit, luma / unit, *found)
         held.pop(frame - reach - 1, None)
         is_drawn = setup.picture == "splats" and course.shot.model[frame] not in (FALLBACK, BRIDGED)
-        drawn = scenery.colours(frame, (footage.width, footage.height) if is_drawn else setup.grid)
+        drawn = scenery.colours(frame, setup.size if is_drawn else setup.grid)
         if is_drawn and drawn is not None:
             pending.append(pool.submit(painting.rendered, drawn, optics, footage))
         else:

@@ -32,9 +32,7 @@ def _fill(
     """Blend the other layers into these pixels of the planes of some channels."""
     (height, width), unit = planes[channels[0]].shape, 2.0 ** (bits - 8)
     rows, columns = np.divmod(pixels, width)
-    xy = np.column_stack([(columns + 0.5) * (extent[0] / width), (rows + 0.5) * (extent[1] / height)]).astype(
-        np.float32
-    )
+    xy = ((np.column_stack([columns, rows]) + 0.5) * extent / (width, height)).astype(np.float32)
     total = _listed(layers.own.weight, xy, extent) + 1e-12
     sums = [total * planes[channel].ravel()[pixels] for channel in channels]
     for layer in layers.others:

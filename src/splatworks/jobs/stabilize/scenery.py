@@ -1,5 +1,6 @@
 """What is known of a shot's surroundings: a splat scene for each window, and where things move."""
 
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -39,11 +40,7 @@ class Backdrop(SplatScene):
 
     def colours(self, course: Course, world_from_cam: np.ndarray, size: Size) -> np.ndarray:
         """(H, W, 4) through the pinhole: red, green and blue times alpha, and alpha."""
-        planes = self.planes(
-            course.optics.camera(world_from_cam, size),
-            3,
-            self.trained[0] / size[0] if size[0] < self.trained[0] else 1.0,
-        )
+        planes = self.planes(course.optics.camera(world_from_cam, size), 3, max(1.0, self.trained[0] / size[0]))
         red, green, blue, transmittance = planes.cpu().numpy()
         return np.dstack([red, green, blue, 1 - transmittance])
 
@@ -64,7 +61,9 @@ class Scenery:
         self._size = course.optics.pinhole_size(grid)
 
     def _shares(self, frame: int) -> list[tuple[Window, float]]:
-        shares = [(w, float(w.share(np.array([frame]))[0])) for w in self._windows if frame in w.span]
+        after = bisect(self._windows, frame, key=lambda window: window.span.start)
+        near = (window for window in self._windows[max(0, after - 2) : after] if frame in window.span)
+        shares = [(window, float(window.share(np.array([frame]))[0])) for window in near]
         total = sum(share for _, share in shares)
         return [(window, share / total) for window, share in shares if share] if total else [(shares[0][0], 1.0)]
 
