@@ -19,6 +19,14 @@ def texture(seed, side=512):
     return 128 + 28 * sum(layer / layer.std() for layer in layers)
 
 
+def plain_wall(side=512):
+    """Paint with a few small marks on it."""
+    paint = np.full((side, side), 140, np.float32)
+    for mark in np.random.default_rng(0).integers(0, side, (170, 2)).tolist():
+        cv2.circle(paint, mark, 3, 60, -1)
+    return cv2.GaussianBlur(paint, (0, 0), 1.5)
+
+
 def path(velocity=(0, 0, 0), pan=0.0, shake=1.0, bob=1.0):
     """A function from seconds (M,) to poses (M, 4, 4): steady motion, with shake in turns and a bob in shifts."""
     random = np.random.default_rng(1)
@@ -35,10 +43,10 @@ def path(velocity=(0, 0, 0), pan=0.0, shake=1.0, bob=1.0):
     return poses
 
 
-def film(poses, count, *, lens=LENS, readout=0.0, seed=0, zoom=None):
+def film(poses, count, *, lens=LENS, readout=0.0, seed=0, zoom=None, paint=None):
     """Frames as (seconds, luma). `zoom` gives the magnification at a time."""
     pixels = np.dstack(np.meshgrid(np.arange(lens.width), np.arange(lens.height))).astype(np.float32) + 0.5
-    plane, paint, frames = lens.rays(pixels), texture(seed), []
+    plane, paint, frames = lens.rays(pixels), texture(seed) if paint is None else paint, []
     for time in np.arange(count) / RATE:
         rows = poses(time + readout * (pixels[:, 0, 1] / lens.height - 0.5)).astype(np.float32)
         local = np.dstack([plane / float(zoom(time) if zoom else 1), np.ones_like(plane[..., 0])])

@@ -6,7 +6,8 @@ from functools import cache
 import cv2
 import numpy as np
 import pytest
-from camera_path.filming import LENS, bob_error, film, path, slips, texture, turn_errors, with_subject
+from camera_path.filming import LENS, bob_error, film, path, plain_wall, slips, texture, turn_errors, with_subject
+from scipy.spatial.transform import Rotation
 
 from splatworks.capture.camera_path import BRIDGED, FALLBACK, FULL, ROTATION, follow_camera, following
 
@@ -65,6 +66,31 @@ def test_a_pan_only_turns():
     assert np.median(turn_errors(shot, pan)) < 0.03
 
 
+def swing(seconds):
+    """A pan of 46 degrees that takes `seconds`, in the middle of 40 frames."""
+
+    def poses(times):
+        result = path(shake=0.1, bob=0)(times)
+        yaws = 0.4 * np.cos(np.pi * np.clip((times - 2 / 3) / seconds + 0.5, 0, 1))
+        result[:, :3, :3] = Rotation.from_rotvec(np.outer(yaws, (0, 1, 0))).as_matrix() @ result[:, :3, :3]
+        return result
+
+    return poses
+
+
+def test_a_wide_pan_with_a_long_lens_only_turns():
+    shot = shot_of(film(swing(4 / 3), 40, lens=replace(LENS, fx=330.0, fy=330.0)))
+    assert (shot.model == ROTATION).all()
+    assert shot.lens.fx == pytest.approx(330, rel=0.01)
+
+
+def test_the_blur_of_a_quick_pan_is_not_parallax():
+    poses, lens = swing(0.5), replace(LENS, fx=300.0, fy=300.0)
+    early, late = film(poses, 40, lens=lens), film(lambda times: poses(times + 0.006), 40, lens=lens)
+    shot = shot_of([(time, a // 2 + b // 2) for (time, a), (_, b) in zip(early, late, strict=True)])
+    assert (shot.model == ROTATION).all()
+
+
 def test_a_still_camera_stays_still_in_noise():
     noise = np.random.default_rng(0).normal(0, 2, (20, *X.shape))
     shot = shot_of([(i / 30, (walk()[0][1] + noise[i]).clip(0, 255).astype(np.uint8)) for i in range(20)])
@@ -109,6 +135,13 @@ def test_a_subject_that_fills_half_the_view_is_not_followed(poses, model):
     shot = shot_of(frames)
     assert (shot.model == model).all()
     assert turn_errors(shot, poses).max() < 0.3
+
+
+def test_a_subject_before_a_plain_wall_is_not_followed():
+    wall = film(HELD, 40, paint=plain_wall())
+    shot = shot_of(with_subject(wall, lambda t: (80 + 25 * np.sin(4 * t), 25 + 5 * np.sin(9 * t)), (100, 125)))
+    assert (shot.model == ROTATION).all()
+    assert turn_errors(shot, HELD).max() < 0.5
 
 
 def test_a_bus_that_passes_a_still_camera_does_not_move_it():
@@ -189,6 +222,11 @@ def test_wide_pixels_give_the_same_turns_twice_over():
     assert (shot.lens.fx, shot.lens.fy) == pytest.approx((0.75 * LENS.fx, LENS.fy), rel=0.06)
     np.testing.assert_array_equal(shot.world_from_cam, again.world_from_cam)
     np.testing.assert_array_equal(shot.offsets, again.offsets)
+
+
+@pytest.mark.parametrize("seed", [-1, 10**30, -(10**30)])
+def test_any_integer_is_a_seed(seed):
+    assert (shot_of(walk()[:3], seed=seed).model <= ROTATION).all()
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 3])

@@ -17,7 +17,7 @@ def test_jacobians_match_finite_differences():
     scene.positions, scene.skews = random.normal(0, 0.02, (2, 3, 3))
     scene.move_points(points, random.normal(0, 0.3, (5, 3)))
     scene.update_rates()
-    seen = Sightings(np.repeat(frames, 5), np.tile(points, 3), random.uniform(0, 360, (2, 15)), np.ones(15), 3, 5)
+    seen = Sightings(np.repeat(frames, 5), np.tile(points, 3), random.uniform(0, 360, (2, 15)), *np.ones((2, 15)), 3, 5)
 
     def errors(step):
         moved = replace(scene.copy(), optics=replace(optics, values=optics.values + step[9:15]))

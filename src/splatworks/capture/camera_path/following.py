@@ -7,6 +7,7 @@ import numpy as np
 
 from splatworks.capture.camera_path.adjustment import OPTICS_SPREADS, USUAL_OPTICS, limited
 from splatworks.capture.camera_path.chain import join
+from splatworks.capture.camera_path.hindsight import in_hindsight
 from splatworks.capture.camera_path.linking import Link, Step, link_frames
 from splatworks.capture.camera_path.scene import Optics
 from splatworks.capture.camera_path.stretch import ALL_OPTICS, Solution, Stretch
@@ -75,6 +76,8 @@ class _Growing:
 
     def _close(self, length: int, overlap: int) -> None:
         """Make a stretch of the oldest frames, or of those up to a weak link, and keep `overlap` for the next."""
+        if not self._overlap:
+            self._features = in_hindsight(self._features, self.optics.size)
         if weak := _weak_link(self._features[: length + _SHORTEST], max(self._overlap, _SHORTEST)):
             length, overlap = weak + 1, 1
         self._overlap = overlap

@@ -21,6 +21,7 @@ class Sightings:
     point: np.ndarray
     xy: np.ndarray
     trust: np.ndarray
+    firmness: np.ndarray  # (M,) as in `Jury`
     frames: int
     points: int
 
@@ -31,15 +32,15 @@ class Sightings:
         frame = np.repeat(np.arange(len(features)), [len(one.ids) for one in features])
         xy = np.concatenate([one.xy for one in features]).T.astype(float, order="C")
         trust = np.concatenate([one.trust for one in features]).astype(float)
-        return cls(frame, point, xy, trust, len(features), len(ids))
+        firmness = np.concatenate([one.firmness for one in features])
+        return cls(frame, point, xy, trust, firmness, len(features), len(ids))
 
     def __len__(self) -> int:
         return len(self.frame)
 
     def __getitem__(self, rows: np.ndarray) -> "Sightings":
-        return Sightings(
-            self.frame[rows], self.point[rows], self.xy[:, rows], self.trust[rows], self.frames, self.points
-        )
+        columns = self.frame[rows], self.point[rows], self.xy[:, rows], self.trust[rows], self.firmness[rows]
+        return Sightings(*columns, self.frames, self.points)
 
     def within(self, frames: np.ndarray, least: int = 1) -> "Sightings":
         """The sightings in `frames`, of the points that show in at `least` that many of them."""

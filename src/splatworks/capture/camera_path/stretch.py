@@ -19,8 +19,10 @@ from splatworks.capture.camera_path.types import FALLBACK, FULL, ROTATION
 
 ALL_OPTICS = (0, 1, 2, 3, 4, 5)
 _NO_PARALLAX = 0.3  # pixels of error that turning alone may leave without a look at 3D
+_SMEAR = 0.05  # error that blur gives a track, as a share of its motion in a frame
 _WORST_NOISE = 1.0  # pixels of error in a model that counts as fitting
 _LEAST_SUPPORT = 4  # trusted points that a frame's pose rests on
+_FLUKES = 2  # tracks
 _FARTHEST = 200.0  # times the distance of the nearer points
 
 
@@ -60,6 +62,9 @@ class Stretch:
             start = turning_scene(replace(optics, values=values), self._times, self._seen)
         moved = reconstruct(start, self._lenient, keys, free)
         holds = _holds_throughout(moved)
+        if holds and free:  # the 3D fit has had more steps in which to find the lens
+            again = self._turned(replace(turned, scene=moved.scene), free)
+            turned = min(turned, again, key=lambda fit: fit.misfit(again.noise))
         if holds and _shows_parallax(turned, moved):
             # A long track that fits in 3D is static, however it strayed.
             proven = (0.7 * moved.weights * (moved.seen.lengths >= 4))[self._seen.point]
@@ -185,6 +190,11 @@ def _error(fit: Fit, share: float) -> float:
 
 def _shows_parallax(turned: Fit, moved: Fit) -> bool:
     """Whether a moving camera explains what a turning one cannot."""
-    counts = turned.counts * (moved.weights > 0.25)
-    gained = turned.squares > np.maximum(4 * moved.squares, _NO_PARALLAX**2)
-    return bool(counts @ gained > 0.05 * counts.sum())
+    scene, seen = turned.scene, turned.seen
+    smears = _SMEAR * scene.optics.lens.fy * scene.optics.interval * np.linalg.norm(scene.spins, axis=1)
+    least = np.maximum(seen.mean_by_point(smears[seen.frame] ** 2), _NO_PARALLAX**2)
+    # Faint corners slide along edges, which a depth of their own can explain.
+    counts = turned.counts * (moved.weights > 0.25) * seen.mean_by_point(seen.firmness) ** 2
+    gained = turned.squares > np.maximum(4 * moved.squares, least)
+    # Any one track can be given a depth that suits it, so the weightiest few prove nothing.
+    return bool(np.sort(counts * gained)[:-_FLUKES].sum() > 0.05 * counts.sum())

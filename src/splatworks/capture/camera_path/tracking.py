@@ -11,14 +11,17 @@ import cv2
 import numpy as np
 
 from splatworks.capture.camera_path.patches import RADIUS, Patches, likeness
-from splatworks.capture.camera_path.trust import rim_weight, strays
+from splatworks.capture.camera_path.trust import Jury
 
 LEAST_FEATURES = 10
 _CELLS = 600  # each is given a feature if it has a corner
 _LEAST_CELL = 9  # pixels
 _LEAST_CORNER = 2e-5  # as OpenCV measures the smaller eigenvalue
+_FIRM_CORNER = 2e-4  # weaker ones are often noise, or slide along an edge
 _ALIKE = 0.8  # correlation of a patch with a sharp frame
+_SAME = 0.95  # likewise, beyond doubt
 _MISSES = 3
+_SCOUTS = 48  # features that give the rough motion, drawn by their votes
 _STILL = 0.05  # pixels that features move by in a frame that repeats the one before
 _STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.05)
 
@@ -70,6 +73,7 @@ class Features:
     ids: np.ndarray
     xy: np.ndarray
     trust: np.ndarray
+    firmness: np.ndarray  # (M,) as in `Jury`
     sharpness: float
 
 
@@ -91,13 +95,13 @@ class Tracker:
 
     def __init__(self, picture: Picture, seed: int) -> None:
         self.picture, self.usual_sharpness = picture, picture.sharpness
-        self._random = np.random.default_rng(seed)
         self._size = np.array(picture.luma.shape[::-1])
         self._cell = max(_LEAST_CELL, round((picture.luma.size / _CELLS) ** 0.5))
         self._patches = Patches(_CELLS)
         self._ids = np.full(_CELLS, -1)
         self._xy = np.zeros((_CELLS, 2), np.float32)
-        self._ages, self._misses, self._stray = np.zeros((3, _CELLS))
+        self._misses = np.zeros(_CELLS)
+        self._jury = Jury(_CELLS, self._size, np.random.default_rng(seed % 2**64))
         self._shift = np.zeros(2, np.float32)  # half of the last frame's motion, as a guess at the next
         self._born = self._since_search = self._after_search = 0
         self._search()
@@ -105,8 +109,8 @@ class Tracker:
     def features(self) -> Features:
         """Those of the latest picture."""
         slots, picture = np.flatnonzero((self._ids >= 0) & (self._misses == 0)), self.picture
-        trust = np.where(self._ages[slots] > 0, 1 / (1 + self._stray[slots]) ** 2, 0.1).astype(np.float32)
-        return Features(picture.index, picture.time, self._ids[slots], self._xy[slots] + 0.5, trust, picture.sharpness)
+        xy, trust, firmness = self._xy[slots] + 0.5, self._jury.trust(slots), self._jury.firmness[slots]
+        return Features(picture.index, picture.time, self._ids[slots], xy, trust, firmness, picture.sharpness)
 
     def match(self, picture: Picture) -> Match | None:
         """Look for the features in another picture, without moving on to it."""
@@ -127,7 +131,8 @@ class Tracker:
     def advance(self, match: Match) -> None:
         """Move on to a matched picture."""
         slots, seen, picture = match.slots, match.seen, match.picture
-        self._judge(slots[seen], match.xy[seen])
+        stepped = seen & (self._misses[slots] == 0)
+        self._jury.judge(slots[stepped], self._xy[slots[stepped]], match.xy[stepped])
         self._shift = np.median(match.xy[seen] - self._xy[slots[seen]], axis=0) / 2
         blurred = picture.sharpness < 0.6 * self.usual_sharpness
         self.usual_sharpness += 0.15 * (picture.sharpness - self.usual_sharpness)
@@ -145,8 +150,10 @@ class Tracker:
 
     def _rough_motion(self, picture: Picture, slots: np.ndarray) -> np.ndarray:
         """A similarity (2, 3) from the last picture to this one, by a few trusted features."""
-        slots = slots[self._stray[slots] <= max(1, np.sort(self._stray[slots])[LEAST_FEATURES - 1])]
-        before = self._xy[slots[:: max(1, len(slots) // 40)]]
+        stray = self._jury.stray[slots]
+        slots = slots[stray <= max(1, np.sort(stray)[LEAST_FEATURES - 1])]
+        votes = np.cumsum(self._jury.votes(slots, self._xy[slots]))
+        before = self._xy[slots[np.searchsorted(votes, (np.arange(_SCOUTS) + 0.5) / _SCOUTS * votes[-1])]]
         after = _flow(self.picture.luma, picture.luma, before, before + self._shift, window=21, levels=4)
         motion = cv2.estimateAffinePartial2D(before, after, ransacReprojThreshold=3, maxIters=100)[0]
         return motion if _is_plausible(motion) else np.eye(2, 3)
@@ -166,7 +173,8 @@ class Tracker:
         usual = np.median(alike[inside]) if inside.any() else 1.0
         seen = alike > np.clip(1 - 3 * (1 - usual), 0.65, _ALIKE)
         seen &= picture.allows(xy) & (np.abs(xy - flowed).max(1) < 2)
-        seen &= _move_together(before, xy - guess, seen, 3 * self._cell)
+        unmistakable = (alike > _SAME) & (self._jury.firmness[slots] > 0.5)  # a mark on a plain wall has no company
+        seen &= unmistakable | _move_together(before, xy - guess, seen, 3 * self._cell)
         moved = np.linalg.norm(xy - before, axis=1)[seen & recent]
         share = len(moved) / max(1, recent.sum())
         repeats = share > 0.9 and np.quantile(moved, 0.75) < _STILL and np.abs(motion[:, 2]).max() < 1
@@ -185,16 +193,6 @@ class Tracker:
         share = float(seen[self._misses[slots] == 0].mean()) if seen.any() else 0.0
         xy = np.where(seen[:, None], xy, guess)
         return Match(picture, slots, xy, linear @ self._patches.shapes[slots], seen, share if share > 0.3 else 0, False)
-
-    def _judge(self, slots: np.ndarray, xy: np.ndarray) -> None:
-        """Update how far each feature has lately strayed from the background."""
-        recent = self._misses[slots] == 0
-        slots, xy = slots[recent], xy[recent]
-        where, ages = 2 * xy / self._size - 1, self._ages[slots]
-        weights = rim_weight(where) * np.minimum(ages + 0.3, 8) / (1 + self._stray[slots]) ** 2
-        stray = np.minimum(strays(where, xy - self._xy[slots], weights, self._size, self._random), 50)
-        self._stray[slots] += (stray - self._stray[slots]) / np.minimum(ages + 1, 8)
-        self._ages[slots] += 1
 
     def _search(self) -> None:
         """Thin out features that have crowded together, and give every empty cell its best corner."""
@@ -215,8 +213,9 @@ class Tracker:
         best = order[np.sort(np.unique((y // cell * width + x // cell)[order], return_index=True)[1])]
         slots = np.flatnonzero(self._ids < 0)[: len(best)]
         self._xy[slots] = np.stack([x, y], 1)[best[: len(slots)]]
+        self._jury.firmness[slots] = 1 / (1 + _FIRM_CORNER / corners[y, x][best[: len(slots)]])
         self._ids[slots] = self._born + np.arange(len(slots))
-        self._ages[slots] = self._misses[slots] = self._stray[slots] = 0
+        self._jury.ages[slots] = self._jury.stray[slots] = self._misses[slots] = 0
         self._patches.take(self.picture.smooth, slots, self._xy[slots])
         self._born += len(slots)
         self._since_search, self._after_search = 0, int(((self._ids >= 0) & (self._misses == 0)).sum())
