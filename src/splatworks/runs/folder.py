@@ -57,6 +57,14 @@ class RunFolder:
         return self.path / "masks"
 
     @property
+    def paths(self) -> Path:
+        return self.path / "path.npz"
+
+    @property
+    def scenes(self) -> Path:
+        return self.path / "scenes"
+
+    @property
     def cameras(self) -> Path:
         return self.path / "cameras"
 

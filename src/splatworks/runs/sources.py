@@ -69,11 +69,11 @@ def steady_frames(run: RunFolder, scene: Path) -> range:
 
 
 def _is_steady(run: RunFolder) -> bool:
-    return (run.path / "path.npz").is_file() and run.report.is_file() and run.read_report()["job"] == "stabilize"
+    return run.paths.is_file() and run.report.is_file() and run.read_report()["job"] == "stabilize"
 
 
 def _steady_scenes(run: RunFolder) -> list[Path]:
-    return sorted(file for file in (run.path / "scenes").glob("*.ply") if file.stem.isdecimal())
+    return sorted(file for file in run.scenes.glob("*.ply") if file.stem.isdecimal())
 
 
 def _only_scene(run: RunFolder) -> Path:

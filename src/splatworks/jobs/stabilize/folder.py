@@ -15,14 +15,6 @@ class SteadyFolder(RunFolder):
     """Work files are named by a kind and by their first frame, counted among those chosen."""
 
     @property
-    def paths(self) -> Path:
-        return self.path / "path.npz"
-
-    @property
-    def scenes(self) -> Path:
-        return self.path / "scenes"
-
-    @property
     def comparison(self) -> Path:
         return self.path / "comparison.mp4"
 
