@@ -11,6 +11,7 @@ import splatworks
 from splatworks.cli.arguments import JOBS, build_parser
 from splatworks.cli.commands.view import SERVER_OPTIONS
 from splatworks.cli.output import Console, describe, printable
+from splatworks.cores import tune_libraries
 from splatworks.errors import SplatworksError
 from splatworks.progress import log
 
@@ -66,9 +67,7 @@ def _run_watched(command: str, options: dict[str, Any], tell: Callable[[object],
 
 
 def _load(command: str) -> Callable[..., Any]:
-    # Idle OpenMP threads spin for milliseconds by default, which slows training severalfold on a busy machine.
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    tune_libraries()
     # Importing torch makes a million objects that live to the end; looking through them for garbage is wasted time.
     gc.disable()
     try:
