@@ -1,11 +1,7 @@
-"""A run's folder, and the record of what the run cost."""
+"""A run's folder."""
 
 import json
 import shutil
-import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -164,29 +160,3 @@ class RunFolder:
             leftover.unlink()
         if not any(self.work.iterdir()):
             self.work.rmdir()
-
-
-class Stopwatch:
-    """Seconds by stage."""
-
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
-
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.add(name, time.perf_counter() - started)
-
-    def add(self, name: str, seconds: float) -> None:
-        self.seconds[name] = self.seconds.get(name, 0.0) + seconds
-
-
-def peak_memory_bytes() -> int | None:
-    """The most that this process, or any one of its children, has held. None where the system does not say."""
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return peak if sys.platform == "darwin" else 1024 * peak

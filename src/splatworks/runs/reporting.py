@@ -8,7 +8,7 @@ import numpy as np
 from splatworks.capture.pictures import planes_over_white
 from splatworks.capture.types import Photo, Picture
 from splatworks.report import Plot
-from splatworks.runs.folder import Stopwatch, peak_memory_bytes
+from splatworks.runs.costs import Stopwatch, peak_memory_bytes
 from splatworks.runs.scenes import to_bytes
 from splatworks.runs.scoring import Scores
 from splatworks.version import __version__
@@ -26,6 +26,7 @@ def report_of(job: str, summary: dict[str, Any], sections: dict[str, Any], clock
         "summary": summary | {"seconds": sum(clock.seconds.values())},
         **sections,
         "seconds": clock.seconds,
+        "busy_cores": clock.busy_cores,
         "peak_memory_bytes": peak_memory_bytes(),
     }
 

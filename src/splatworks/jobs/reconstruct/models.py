@@ -2,7 +2,8 @@
 
 from splatworks.formats.splat_ply import write_ply
 from splatworks.jobs.reconstruct.sags.design import SagsDesign
-from splatworks.runs.folder import RunFolder, Stopwatch
+from splatworks.runs.costs import Stopwatch
+from splatworks.runs.folder import RunFolder
 from splatworks.training import checkpoint
 from splatworks.training.loop import Trainer
 from splatworks.training.seeding import START_SHARE, seed_splats

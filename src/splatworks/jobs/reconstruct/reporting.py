@@ -8,7 +8,8 @@ import numpy as np
 from splatworks.capture.lenses import views_of
 from splatworks.capture.types import Photo, Picture
 from splatworks.report import Figure, write_report
-from splatworks.runs.folder import RunFolder, Stopwatch
+from splatworks.runs.costs import Stopwatch
+from splatworks.runs.folder import RunFolder
 from splatworks.runs.geometry import geometry_pictures
 from splatworks.runs.reporting import (
     camera_plot,

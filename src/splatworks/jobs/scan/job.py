@@ -30,7 +30,8 @@ from splatworks.kernels.backend import Backend
 from splatworks.progress import log
 from splatworks.runs.budget import check_budget, within_memory
 from splatworks.runs.cluster.whole_jobs import on_one_worker
-from splatworks.runs.folder import RunFolder, Stopwatch
+from splatworks.runs.costs import Stopwatch
+from splatworks.runs.folder import RunFolder
 from splatworks.runs.photos import check_room_for_frames, photos_of, readable, training_views
 from splatworks.runs.resuming import is_finished, save_start, saved_start
 from splatworks.runs.settings import check_options, check_same, fingerprint

@@ -24,7 +24,8 @@ from splatworks.jobs.scan.windows import Windows
 from splatworks.meshing import DepthView, bake_texture, extract_surface, fuse
 from splatworks.progress import log
 from splatworks.rendering.scene import SurfelScene
-from splatworks.runs.folder import RunFolder, Stopwatch
+from splatworks.runs.costs import Stopwatch
+from splatworks.runs.folder import RunFolder
 from splatworks.runs.pictures import picture_paths, write_pictures
 
 _MARGIN, _SKIRT = 0.1, 0.015  # of the surveyed object's size

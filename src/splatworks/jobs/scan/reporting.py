@@ -10,7 +10,8 @@ from splatworks.capture.lenses import views_of
 from splatworks.capture.types import Photo, Picture
 from splatworks.jobs.scan.outputs import Shape
 from splatworks.report import Figure, Plot, write_report
-from splatworks.runs.folder import RunFolder, Stopwatch
+from splatworks.runs.costs import Stopwatch
+from splatworks.runs.folder import RunFolder
 from splatworks.runs.geometry import geometry_pictures
 from splatworks.runs.pictures import picture_paths
 from splatworks.runs.reporting import (

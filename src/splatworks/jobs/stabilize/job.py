@@ -20,7 +20,7 @@ from splatworks.kernels.backend import Backend
 from splatworks.progress import log
 from splatworks.runs.budget import check_budget, within_memory
 from splatworks.runs.cluster import Unit, open_workers
-from splatworks.runs.folder import Stopwatch
+from splatworks.runs.costs import Stopwatch
 from splatworks.runs.resuming import is_finished, save_start, saved_start
 from splatworks.runs.settings import QUALITIES, Frames, check_options, frame_range
 

@@ -20,7 +20,7 @@ from splatworks.jobs.stabilize.course import Course
 from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.jobs.stabilize.smoothing import nudges_between
 from splatworks.report import Figure, Plot, write_report
-from splatworks.runs.folder import Stopwatch
+from splatworks.runs.costs import Stopwatch
 from splatworks.runs.reporting import report_of
 
 _MODELS = {FULL: "3d", ROTATION: "rotation", FALLBACK: "fallback", BRIDGED: "bridged"}

@@ -25,7 +25,7 @@ from splatworks.jobs.stabilize.scenery import Backdrop, Scenery, Stretch
 from splatworks.jobs.stabilize.shots import find_shots
 from splatworks.jobs.stabilize.sight import Sight
 from splatworks.jobs.stabilize.smoothing import nudged
-from splatworks.runs.folder import Stopwatch
+from splatworks.runs.costs import Stopwatch
 from splatworks.training import checkpoint
 
 _GLANCE_SIDE = 160  # pixels, for coverage and the guard

@@ -20,7 +20,7 @@ from splatworks.jobs.stream.seeking import live_splats
 from splatworks.jobs.stream.studio import Shots, Studio, grown
 from splatworks.jobs.stream.tracking import Tracking
 from splatworks.jobs.stream.waking import Waking
-from splatworks.runs.folder import Stopwatch
+from splatworks.runs.costs import Stopwatch
 
 
 @dataclass(frozen=True)

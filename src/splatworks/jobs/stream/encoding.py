@@ -23,7 +23,7 @@ from splatworks.jobs.stream.encoder import Encoder
 from splatworks.jobs.stream.first_frame import first_model
 from splatworks.jobs.stream.presets import Options, Setup
 from splatworks.jobs.stream.studio import Studio
-from splatworks.runs.folder import Stopwatch
+from splatworks.runs.costs import Stopwatch
 from splatworks.runs.photos import photos_of
 
 LOOK_AHEAD = 3  # frames that are read before the first is written, to tell what moves in it

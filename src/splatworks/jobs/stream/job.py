@@ -31,7 +31,8 @@ from splatworks.jobs.stream.units import Units
 from splatworks.kernels import devices
 from splatworks.progress import log
 from splatworks.runs.cluster import Unit, Workers, open_workers
-from splatworks.runs.folder import RunFolder, Stopwatch
+from splatworks.runs.costs import Stopwatch
+from splatworks.runs.folder import RunFolder
 from splatworks.runs.photos import photos_of, tell_if_narrowed, tell_left_out, training_views
 from splatworks.runs.resuming import is_finished, save_start, saved_start
 from splatworks.runs.settings import Frames, fingerprint, frame_range

@@ -11,7 +11,8 @@ from splatworks.formats.gsv import Stream
 from splatworks.formats.gsv.packets import LEAD_BYTES
 from splatworks.kernels.backend import Backend
 from splatworks.report import Figure, Plot, write_report
-from splatworks.runs.folder import RunFolder, Stopwatch
+from splatworks.runs.costs import Stopwatch
+from splatworks.runs.folder import RunFolder
 from splatworks.runs.reporting import camera_plot, comparison, held_out_summary, photos_to_show, report_of
 from splatworks.runs.scenes import photograph, to_bytes
 from splatworks.runs.stream_scoring import score_stream

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from splatworks.runs.cluster.units import Unit, Workers
-from splatworks.runs.folder import Stopwatch
+from splatworks.runs.costs import Stopwatch
 
 __all__ = ["Unit", "Workers", "open_workers"]
 

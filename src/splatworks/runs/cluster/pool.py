@@ -18,7 +18,7 @@ from splatworks.progress import log
 from splatworks.runs.cluster.nodes import Nodes, Place
 from splatworks.runs.cluster.units import Meanwhile, T, Unit, Workers
 from splatworks.runs.cluster.worker import News, Worker, packed, unpacked
-from splatworks.runs.folder import Stopwatch
+from splatworks.runs.costs import Stopwatch
 
 ATTEMPTS = 3  # at a unit, and at starting a worker in one place
 _LOOK_SECONDS = 2.0  # between looks at which nodes there are

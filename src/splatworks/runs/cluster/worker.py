@@ -20,7 +20,7 @@ from splatworks.errors import SplatworksError
 from splatworks.kernels import devices
 from splatworks.kernels.backend import Backend
 from splatworks.progress import log
-from splatworks.runs.folder import Stopwatch
+from splatworks.runs.costs import Stopwatch
 
 _NEWS_SECONDS = 0.5
 _clock: Stopwatch | None = None  # set in a worker's process
