@@ -27,6 +27,11 @@ def echo(**arguments):
     with task("Matching", 2):
         return arguments
 
+def threads():
+    import cv2
+    from splatworks.capture.child import child_threads
+    return child_threads()._max_workers, cv2.getNumThreads(), os.environ["OMP_NUM_THREADS"]
+
 def refuse():
     raise SplatworksError("a.jpg is blurred. Take it again.")
 
@@ -57,6 +62,11 @@ def test_results_and_records_arrive(caplog, capfd):
     assert (caplog.records[0].levelname, caplog.messages[0]) == ("WARNING", "100% of café")
     assert [record.progress for record in caplog.records[1:]] == [("Matching", 0.0, None), ("Matching", 1.0, 0.0)]
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_pool_has_the_parents_cores_and_libraries_one(monkeypatch):
+    monkeypatch.setattr("splatworks.capture.child.usable_cores", lambda: 3)
+    assert run_child("worker", "threads") == [3, 1, "1"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from PIL.ExifTags import IFD, Base
 from scipy.spatial.transform import Rotation
 
 from splatworks.capture.poses import find_poses, framing, pairs
-from splatworks.capture.poses.survey import load_features, read_device, survey
+from splatworks.capture.poses.examining import examine, load_features, read_device
 from splatworks.capture.types import Tracks
 from splatworks.errors import SplatworksError
 
@@ -178,7 +178,7 @@ def test_features_of_a_reduced_photo_scale_back_exactly(tmp_path):
     y, x = np.mgrid[:1001, :1503] + 0.5
     spot = 255 * np.exp(-((x - 1400.25) ** 2 + (y - 900.75) ** 2) / 50)
     Image.fromarray(spot.round().astype(np.uint8)).save(tmp_path / "a.png")
-    device = survey(tmp_path / "a.png", None, tmp_path / "a.npz")
+    device = examine(tmp_path / "a.png", None, tmp_path / "a.npz")
     assert device.scale < 0.9
     np.testing.assert_allclose(load_features(tmp_path / "a.npz").xy[0] / device.scale, (1400.25, 900.75), atol=0.15)
 

@@ -14,10 +14,12 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from splatworks.cores import thread_limits, usable_cores
 from splatworks.errors import SplatworksError
 from splatworks.progress import log
 
@@ -29,6 +31,9 @@ from splatworks.capture.child import _serve
 _serve(request)
 """
 _PR_SET_PDEATHSIG = 1
+_MAX_THREADS = 16  # each may hold a photo and its scale space
+
+_parents_cores: int | None = None  # in a child
 
 
 def run_child(module: str, function: str, /, **json_args: Any) -> Any:
@@ -36,16 +41,18 @@ def run_child(module: str, function: str, /, **json_args: Any) -> Any:
 
     Arguments and result travel as JSON: paths arrive as strings, and tuples and NumPy arrays as lists. The child's
     log records and its SplatworksError surface here. It ends when this process is interrupted or killed.
+    Its libraries keep to one thread, which makes their sums repeatable. `child_threads` gives it the other cores.
     """
     request = {
         "module": module,
         "function": function,
         "arguments": json_args,
         "level": log.getEffectiveLevel(),
+        "cores": usable_cores(),
         "path": [entry for entry in map(str, sys.path) if Path(entry).resolve() != Path.cwd()],
         "home": Path(__file__).parents[2],
     }
-    environment = {**os.environ, "GLOG_minloglevel": "2", "GLOG_logtostderr": "1"}
+    environment = {**os.environ, **thread_limits(1), "GLOG_minloglevel": "2", "GLOG_logtostderr": "1"}
     environment.pop("PYTHONPATH", None)  # already in `path`, less the current directory
     command = [sys.executable, "-P", "-c", _BOOTSTRAP]
     with tempfile.TemporaryFile() as stderr:
@@ -72,6 +79,11 @@ def run_child(module: str, function: str, /, **json_args: Any) -> Any:
             child.stdout.close()
             with suppress(BrokenPipeError):
                 child.stdin.close()
+
+
+def child_threads() -> ThreadPoolExecutor:
+    """A thread for each core that the parent may use, to spread whole photos and pairs over."""
+    return ThreadPoolExecutor(min(_parents_cores or usable_cores(), _MAX_THREADS))
 
 
 def _encode(message: dict[str, Any]) -> bytes:
@@ -125,6 +137,8 @@ def _end_with_parent() -> None:
 
 def _serve(request: dict[str, Any]) -> None:
     """The child's main function."""
+    global _parents_cores
+    _parents_cores = request["cores"]
     _end_with_parent()
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever libraries print must stay out of the channel

@@ -12,13 +12,13 @@ from functools import lru_cache
 import numpy as np
 
 from splatworks.capture.lens_models import intrinsics, is_pinhole
-from splatworks.capture.lens_survey import FACE_FROM_CAM, FACE_REACH, Survey, face_camera
+from splatworks.capture.lens_tables import FACE_FROM_CAM, FACE_REACH, LensTables, face_camera
 from splatworks.capture.resample import Warp
 from splatworks.capture.types import Lens, Photo, View
 from splatworks.geometry.camera import Camera
 
-_surveys: dict[Lens, Survey] = {}
-_surveying = threading.Lock()
+_measured: dict[Lens, LensTables] = {}
+_measuring = threading.Lock()
 
 
 def prepare_lenses(photos: Iterable[Photo]) -> None:
@@ -29,7 +29,7 @@ def prepare_lenses(photos: Iterable[Photo]) -> None:
 def views_of(photo: Photo) -> list[View]:
     """The pinhole views that together cover the photo, at the focal length of its centre."""
     prepare_lenses([photo])
-    faces = _surveys[photo.lens].faces
+    faces = _measured[photo.lens].faces
     return [View(photo, replace(face, cam_from_world=face.cam_from_world @ photo.cam_from_world)) for face in faces]
 
 
@@ -66,7 +66,7 @@ def coverage(photo: Photo) -> np.ndarray | None:
 def rays(lens: Lens, xy: np.ndarray) -> np.ndarray:
     """Unit directions (M, 3) in the camera's frame for pixel positions (M, 2). NaN where the lens sees nothing."""
     x, y = np.asarray(xy, np.float64).T
-    table = _survey(lens).ray_table
+    table = _tables_of(lens).ray_table
     if table is None:
         directions = _closed_form_rays(lens, x, y)
     else:
@@ -85,7 +85,7 @@ def view_warp(view: View, width: int, height: int) -> tuple[tuple[int, int], War
     Where the photo has the pixels, the warp gives up to twice the size, so that shrinking removes its blur.
     """
     lens = view.photo.lens
-    faces = _survey(lens).faces
+    faces = _tables_of(lens).faces
     axis = view.photo.cam_from_world[:3, :3] @ view.camera.cam_from_world[2, :3]
     index = int(np.argmax([face.cam_from_world[2, :3] @ axis for face in faces]))
     face = faces[index]
@@ -98,28 +98,28 @@ def view_warp(view: View, width: int, height: int) -> tuple[tuple[int, int], War
     return photo_size, _view_warp(lens, index, size, photo_size)
 
 
-def _survey(lens: Lens) -> Survey:
+def _tables_of(lens: Lens) -> LensTables:
     _prepare({lens: "a photo"})
-    return _surveys[lens]
+    return _measured[lens]
 
 
 def _prepare(names: dict[Lens, str]) -> None:
-    with _surveying:
+    with _measuring:
         distorted = []
-        for lens in (lens for lens in names if lens not in _surveys):
+        for lens in (lens for lens in names if lens not in _measured):
             if is_pinhole(lens):
-                _surveys[lens] = Survey([Camera(lens.width, lens.height, *intrinsics(lens))], [])
+                _measured[lens] = LensTables([Camera(lens.width, lens.height, *intrinsics(lens))], [])
             elif lens.model == "EQUIRECTANGULAR":
                 reach = np.full(2, FACE_REACH)
-                _surveys[lens] = Survey([face_camera(lens, turn, -reach, reach) for turn in FACE_FROM_CAM], [])
+                _measured[lens] = LensTables([face_camera(lens, turn, -reach, reach) for turn in FACE_FROM_CAM], [])
             else:
                 distorted.append(lens)
         if distorted:
             from splatworks.capture.child import run_child
 
             request = {"lenses": [vars(lens) for lens in distorted], "names": [names[lens] for lens in distorted]}
-            answers = run_child("splatworks.capture.lens_survey", "survey", **request)
-            _surveys.update(zip(distorted, map(Survey.from_json, answers), strict=True))
+            answers = run_child("splatworks.capture.lens_tables", "measure", **request)
+            _measured.update(zip(distorted, map(LensTables.from_json, answers), strict=True))
 
 
 def _closed_form_rays(lens: Lens, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -154,39 +154,39 @@ def _centres(width: int, height: int) -> tuple[np.ndarray, np.ndarray]:
 
 @lru_cache(maxsize=6)  # the faces of one panorama
 def _view_warp(lens: Lens, index: int, size: tuple[int, int], photo_size: tuple[int, int]) -> Warp:
-    survey = _surveys[lens]
-    face = survey.faces[index].resized(*size)
+    tables = _measured[lens]
+    face = tables.faces[index].resized(*size)
     u, v = _centres(*size)
     u, v = (u - face.cx) / face.fx, (v - face.cy) / face.fy
     rx, ry, rz = (a * u + b * v + c for a, b, c in face.cam_from_world[:3, :3].T.tolist())
-    panorama = not survey.pixel_tables
+    panorama = not tables.pixel_tables
     if panorama:
         fx, fy, cx, cy = intrinsics(lens)
         x, y = np.arctan2(rx, rz) * fx + cx, np.arctan2(ry, np.hypot(rx, rz)) * fy + cy
         valid = np.ones(x.shape, bool)
     else:
-        x, y = _expand(survey.pixel_tables[index], *size)
+        x, y = _expand(tables.pixel_tables[index], *size)
         valid = (x >= 0) & (x <= lens.width) & (y >= 0) & (y <= lens.height)
-        valid &= rz >= survey.min_cosine * np.sqrt(u * u + v * v + 1)
+        valid &= rz >= tables.min_cosine * np.sqrt(u * u + v * v + 1)
     return Warp.of(x * (photo_size[0] / lens.width), y * (photo_size[1] / lens.height), valid, wraps=panorama)
 
 
 @lru_cache(maxsize=2)
 def _photo_warps(lens: Lens) -> list[tuple[tuple[slice, slice], Warp]]:
     """For each face, the window of the photo that it fills, and how."""
-    survey = _surveys[lens]
-    if survey.ray_table is None:
+    tables = _measured[lens]
+    if tables.ray_table is None:
         directions = _closed_form_rays(lens, *_centres(lens.width, lens.height))
     else:
-        directions = _expand(survey.ray_table, lens.width, lens.height)
+        directions = _expand(tables.ray_table, lens.width, lens.height)
 
     def along(axis: np.ndarray) -> np.ndarray:
         index = np.argmax(np.abs(axis))  # faces are those of a cube
         return directions[index] * float(axis[index])
 
-    nearest = np.maximum.reduce([along(face.cam_from_world[2, :3]) for face in survey.faces])
+    nearest = np.maximum.reduce([along(face.cam_from_world[2, :3]) for face in tables.faces])
     warps = []
-    for face in survey.faces:
+    for face in tables.faces:
         rx, ry, rz = map(along, face.cam_from_world[:3, :3])
         with np.errstate(divide="ignore", invalid="ignore"):
             x, y = rx / rz * face.fx + face.cx, ry / rz * face.fy + face.cy

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from splatworks.capture import video
 from splatworks.capture.child import run_child
-from splatworks.capture.poses.inputs import gather, one_thread_per_library, scratch_folder
+from splatworks.capture.poses.inputs import gather, scratch_folder
 from splatworks.capture.poses.result import load_result
 from splatworks.capture.types import Capture
 from splatworks.errors import SplatworksError
@@ -21,9 +21,8 @@ def find_poses(source: Path, run: Path, *, seed: int, keep: bool = False) -> Cap
     kind, folder, masks = gather(source, run, seed, _choose_frames, keep)
     result = scratch_folder(run) / "result.npz"
     if not result.exists():
-        with one_thread_per_library():
-            run_child("splatworks.capture.poses.solve", "solve", source=source, folder=folder,
-                      names=list(masks), masks=list(masks.values()), result=result, seed=seed % 2**31)  # fmt: skip
+        run_child("splatworks.capture.poses.solve", "solve", source=source, folder=folder,
+                  names=list(masks), masks=list(masks.values()), result=result, seed=seed % 2**31)  # fmt: skip
     return load_result(result, kind, folder, masks)
 
 

@@ -2,10 +2,8 @@
 
 import hashlib
 import json
-import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from splatworks.capture import video
@@ -91,18 +89,3 @@ def _frames(
     paths = {index: folder / video.frame_name(index) for index in json.loads(record.read_text())}
     video.save_frames(source, {index: path for index, path in paths.items() if not path.exists()})
     return [path.name for path in paths.values()]
-
-
-@contextmanager
-def one_thread_per_library() -> Iterator[None]:
-    """Children started in this block keep BLAS to one thread: they spread whole photos and pairs over the cores."""
-    before = {name: os.environ.get(name) for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")}
-    os.environ.update(dict.fromkeys(before, "1"))
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value

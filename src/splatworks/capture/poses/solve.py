@@ -9,14 +9,15 @@ import pycolmap
 from pycolmap import Reconstruction
 
 from splatworks import progress
+from splatworks.capture.child import child_threads
 from splatworks.capture.outliers import FAR_AWAY
 from splatworks.capture.poses import diagnosis, framing
+from splatworks.capture.poses.examining import Device, examine, examine_all, load_features
 from splatworks.capture.poses.features import Features
 from splatworks.capture.poses.mapping import build_model
 from splatworks.capture.poses.matching import create_database, match_photos
 from splatworks.capture.poses.pairs import Pair
 from splatworks.capture.poses.result import save_result
-from splatworks.capture.poses.survey import Device, load_features, survey, survey_all, workers
 from splatworks.capture.types import Lens, Photo, Points, Tracks
 
 _LEAST_SHARE = 1 / 3  # of the photos that must be placed
@@ -26,12 +27,12 @@ def solve(source: str, folder: str, names: list[str], masks: list[str | None], r
     """Pose the pictures `folder/name` and write `result`. Work in progress is kept beside that file."""
     work = Path(result).parent
     database, caches = work / "matches.db", {name: work / "features" / f"{i}.npz" for i, name in enumerate(names)}
-    with workers() as pool:
+    with child_threads() as pool:
         jobs = {
-            name: partial(survey, Path(folder) / name, Path(mask) if mask else None, caches[name])
+            name: partial(examine, Path(folder) / name, Path(mask) if mask else None, caches[name])
             for name, mask in zip(names, masks, strict=True)
         }
-        readable, left_out = survey_all(Path(folder), jobs, pool)
+        readable, left_out = examine_all(Path(folder), jobs, pool)
         names, devices = list(readable), list(readable.values())
 
         def features_of(i: int) -> Features:

@@ -11,7 +11,7 @@ from splatworks.capture.assemble import with_object_poses
 from splatworks.capture.child import run_child
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.limits import MAX_TURNTABLE_PHOTOS, check_count
-from splatworks.capture.poses.inputs import claim, gather, one_thread_per_library, scratch_folder
+from splatworks.capture.poses.inputs import claim, gather, scratch_folder
 from splatworks.capture.turntable.handover import load_turntable
 from splatworks.capture.turntable.refusal import nothing_turns
 from splatworks.capture.turntable.types import Turntable
@@ -46,9 +46,8 @@ def pose_turntable(source: Path, run: Path, *, seed: int, board: str | None = No
     kind, folder, masks = gather(source, run, [_METHOD, seed, board], _choose_frames, keep, MAX_TURNTABLE_PHOTOS)
     if not result.exists():
         shots = [(name, folder / name, mask) for name, mask in masks.items()]
-        with one_thread_per_library():
-            run_child(f"{__name__}.solve", "solve", source=source, shots=shots, board=board, result=result,
-                      seed=seed % 2**31)  # fmt: skip
+        run_child(f"{__name__}.solve", "solve", source=source, shots=shots, board=board, result=result,
+                  seed=seed % 2**31)  # fmt: skip
     return load_turntable(result, kind, folder, masks)
 
 
@@ -78,8 +77,7 @@ def _posed(source: Path, capture: Capture, result: Path) -> Turntable:
     ]
     claim(result.parent, files, [_METHOD, facts])
     if not result.exists():
-        with one_thread_per_library():
-            run_child(f"{__name__}.posed", "solve", source=source, entries=entries, result=result)
+        run_child(f"{__name__}.posed", "solve", source=source, entries=entries, result=result)
     given = {photo.name: photo for photo in capture.photos}
     turntable = load_turntable(result, capture.kind, source, dict.fromkeys(given))
     found = turntable.capture

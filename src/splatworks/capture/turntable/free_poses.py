@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from splatworks.capture.poses import diagnosis
+from splatworks.capture.poses.examining import Device
 from splatworks.capture.poses.mapping import build_model
 from splatworks.capture.poses.matching import create_database, match_photos
 from splatworks.capture.poses.solve import drop_far_flung, first_guess, poses_of
-from splatworks.capture.poses.survey import Device
 from splatworks.capture.turntable.matches import Matches
 
 

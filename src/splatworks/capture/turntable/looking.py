@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 
 from splatworks.capture.picture_files import UnreadablePicture, decode
+from splatworks.capture.poses.examining import Device, examine, examine_all, load_features, read_device
 from splatworks.capture.poses.features import Features, detect
-from splatworks.capture.poses.survey import Device, load_features, read_device, survey, survey_all
 from splatworks.capture.turntable import glance
 from splatworks.capture.turntable.charuco import Board
 from splatworks.capture.turntable.markers import BoardFinder
@@ -86,8 +86,8 @@ def look(
         return Features(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     caches = {shot.name: work / "features" / f"{i}.npz" for i, shot in enumerate(shots)}
-    jobs = {s.name: partial(survey, s.path, s.mask, caches[s.name], find, upright=s.upright) for s in shots}
-    devices, unreadable = survey_all(source, jobs, pool)
+    jobs = {s.name: partial(examine, s.path, s.mask, caches[s.name], find, upright=s.upright) for s in shots}
+    devices, unreadable = examine_all(source, jobs, pool)
     features, small = [load_features(caches[name]) for name in devices], np.array([thumbnails[n] for n in devices])
     sizes = np.array([device.working_size for device in devices.values()])
     stillness = find_stillness(features, sizes, glance.unlikeness(small), glance.akin(small))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from splatworks.capture.poses.survey import Device
+from splatworks.capture.poses.examining import Device
 from splatworks.capture.turntable.adjustment import Fit, Priors, adjust
 from splatworks.capture.turntable.following import with_patches
 from splatworks.capture.turntable.joining import join_ring, place_photo, reseat_ring

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from splatworks.capture.child import child_threads
 from splatworks.capture.lens_models import intrinsics
 from splatworks.capture.lenses import prepare_lenses, rays
 from splatworks.capture.poses.framing import gravity
-from splatworks.capture.poses.survey import workers
 from splatworks.capture.turntable.glance import check_something_turns
 from splatworks.capture.turntable.handover import save_turntable
 from splatworks.capture.turntable.looking import Look, Shot, glance_at, look
@@ -30,7 +30,7 @@ def solve(source: str, entries: list[dict[str, Any]], result: str) -> None:
     origin = Path(source)
     shots = [Shot(e["name"], Path(e["path"]), e["mask"] and Path(e["mask"]), e["upright"]) for e in entries]
     supplied = entries[0]["room_from_object"] is not None
-    with workers() as pool:
+    with child_threads() as pool:
         thumbnails = glance_at(shots, pool)
         if not supplied:
             check_something_turns(origin, list(thumbnails.values()))

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from splatworks import progress
+from splatworks.capture.child import child_threads
 from splatworks.capture.poses.framing import CAMERA_DISTANCE
-from splatworks.capture.poses.survey import workers
 from splatworks.capture.turntable.charuco import STANDARD_BOARD, parse_board
 from splatworks.capture.turntable.glance import check_something_turns
 from splatworks.capture.turntable.handover import save_turntable
@@ -32,7 +32,7 @@ def solve(source: str, shots: list[tuple[str, str, str | None]], board: str | No
     """Pose the pictures, each a name, a file and a mask, and write `result`. Work in progress is kept beside it."""
     origin, work = Path(source), Path(result).parent
     files = [Shot(name, Path(path), Path(mask) if mask else None) for name, path, mask in shots]
-    with workers() as pool:
+    with child_threads() as pool:
         thumbnails = glance_at(files, pool)
         finder = find_board(files, parse_board(board) if board else [STANDARD_BOARD])
         if board and not finder:

@@ -2,9 +2,8 @@
 
 import json
 import math
-import os
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +21,6 @@ from splatworks.files import atomic
 
 Finder = Callable[[np.ndarray, np.ndarray | None], Features]  # takes the place of `detect`, with its own limit
 
-_MAX_THREADS = 16  # each holds a photo and its scale space
 _PIXELS = 1_000_000  # larger photos are reduced to this
 _FEATURES = 4096
 _MILLIMETRES = {2: 25.4, 3: 10.0, 4: 1.0}  # in each of EXIF's resolution units
@@ -48,19 +46,10 @@ class Device:
         return max(1, round(self.width * self.scale)), max(1, round(self.height * self.scale))
 
 
-def workers() -> Executor:
-    """A thread for each core. OpenCV is kept to one, because whole photos and pairs are spread over them."""
-    import cv2
-
-    cv2.setNumThreads(1)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return ThreadPoolExecutor(min(cores, _MAX_THREADS))
-
-
-def survey_all(
+def examine_all(
     folder: Path, jobs: Mapping[str, Callable[[], Device | str]], pool: Executor
 ) -> tuple[dict[str, Device], dict[str, str]]:
-    """Run each name's `survey`. Returns the device of each readable picture and the trouble with each other one."""
+    """Run each name's `examine`. Returns the device of each readable picture and the trouble with each other one."""
     readable, unreadable = {}, {}
     outcomes = pool.map(lambda job: job(), jobs.values())
     with progress.task("Finding features", len(jobs)) as update:
@@ -78,7 +67,7 @@ def survey_all(
     return readable, unreadable
 
 
-def survey(
+def examine(
     path: Path, mask: Path | None, cache: Path, find: Finder | None = None, *, upright: bool = True
 ) -> Device | str:
     """Put the photo's features in `cache` unless they are there. Returns its device, or why it cannot be read."""
@@ -105,7 +94,7 @@ def survey(
 
 
 def load_features(cache: Path) -> Features:
-    """What `survey` found."""
+    """What `examine` found."""
     file = load_arrays(cache)
     return Features(file["xy"], file["descriptors"], file["rgb"])
 

@@ -1,6 +1,6 @@
 """Choosing the pinhole views of a lens, and sampling pycolmap's camera models into small tables.
 
-`survey` runs in a child process. A table is (K, n, n): K quantities at n x n evenly spaced nodes that span a picture
+`measure` runs in a child process. A table is (K, n, n): K quantities at n x n evenly spaced nodes that span a picture
 from edge to edge. It is NaN where the lens model has no answer.
 """
 
@@ -34,7 +34,7 @@ FACE_FROM_CAM = np.array(  # front, right, left, down, up, back
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class LensTables:
     """What is known of one lens.
 
     Attributes:
@@ -59,7 +59,7 @@ class Survey:
         }
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Survey":
+    def from_json(cls, fields: dict[str, Any]) -> "LensTables":
         tables = [np.frombuffer(base64.b64decode(text), "<f4").reshape(shape) for shape, text in fields["tables"]]
         return cls([Camera(**face) for face in fields["faces"]], tables[1:], tables[0], fields["min_cosine"])
 
@@ -75,12 +75,12 @@ def face_camera(lens: Lens, face_from_cam: np.ndarray, low: np.ndarray, high: np
     return Camera(width, height, fx, fy, cx - first[0], cy - first[1], pose)
 
 
-def survey(lenses: list[dict[str, Any]], names: list[str]) -> list[dict[str, Any]]:
-    """A Survey as JSON for each Lens as JSON. `names` holds a photo of each lens, for messages."""
-    return [_survey(Lens(**fields), name).to_json() for fields, name in zip(lenses, names, strict=True)]
+def measure(lenses: list[dict[str, Any]], names: list[str]) -> list[dict[str, Any]]:
+    """The LensTables as JSON for each Lens as JSON. `names` holds a photo of each lens, for messages."""
+    return [_measure(Lens(**fields), name).to_json() for fields, name in zip(lenses, names, strict=True)]
 
 
-def _survey(lens: Lens, name: str) -> Survey:
+def _measure(lens: Lens, name: str) -> LensTables:
     import pycolmap
 
     model = pycolmap.Camera(model=lens.model, width=lens.width, height=lens.height, params=lens.params)
@@ -100,7 +100,7 @@ def _survey(lens: Lens, name: str) -> Survey:
         )
     faces = _faces(lens, rays[seen], wide)
     min_cosine = max(fold, math.cos(math.acos(min(rays[seen, 2].min(), 1)) + 0.03))
-    return Survey(faces, [_pixel_table(model, face) for face in faces], rays.T.reshape(3, count, count), min_cosine)
+    return LensTables(faces, [_pixel_table(model, face) for face in faces], rays.T.reshape(3, count, count), min_cosine)
 
 
 def _nodes(width: int, height: int, count: int) -> np.ndarray:
