@@ -16,6 +16,7 @@ from splatworks.capture.poses import find_poses, framing, pairs
 from splatworks.capture.poses.examining import examine, load_features, read_device
 from splatworks.capture.types import Tracks
 from splatworks.errors import SplatworksError
+from splatworks.geometry.rigid import centers
 
 CAMERAS = raycast.arc(12, 100)
 NAMES = [f"{'ab'[k % 2]}/é {k:02d}.png" for k in np.random.default_rng(0).permutation(12)]
@@ -34,9 +35,7 @@ def errors(capture, cameras):
     found = np.array([photo.cam_from_world for photo in capture.photos])
     truth = np.array([camera.cam_from_world for camera in cameras])
     turns = Rotation.from_matrix(truth[:, :3, :3].transpose(0, 2, 1) @ found[:, :3, :3])
-    a, b = (
-        centers - centers.mean(0) for centers in (turns.mean().apply(framing.centers(found)), framing.centers(truth))
-    )
+    a, b = (own - own.mean(0) for own in (turns.mean().apply(centers(found)), centers(truth)))
     position = np.linalg.norm(a * (a * b).sum() / (a * a).sum() - b, axis=1).max()
     tilt = np.arccos(turns.mean().as_matrix()[1, 1])
     return position, np.degrees((turns * turns.mean().inv()).magnitude().max()), np.degrees(tilt)
@@ -213,7 +212,7 @@ def test_framing_undoes_any_similarity_despite_cameras_on_their_side(degrees):
     upright, points = framing.stand_upright(moved, scaled, Tracks(point, photo, np.zeros((len(point), 2))))
     np.testing.assert_allclose(upright[:, :3, 1], poses[:, :3, 1], atol=0.04)
     assert np.linalg.norm(points.mean(0)) < 0.15
-    assert np.median(np.linalg.norm(framing.centers(upright), axis=1)) == pytest.approx(4)
+    assert np.median(np.linalg.norm(centers(upright), axis=1)) == pytest.approx(4)
 
     moved[5, :3, 3] *= 100
     assert np.flatnonzero(framing.far_flung(moved, scaled)).tolist() == [5]

@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation, Slerp
 
 from splatworks.errors import SplatworksError
 from splatworks.geometry.camera import Camera
+from splatworks.geometry.gravity import gravity_if_level
 
 _MAX_CAMERAS = 1000  # routes compare every pair
 _SAMPLES = 2048  # along the route, before it is cut into frames
@@ -30,7 +31,7 @@ def path_through(cameras: Sequence[Camera], frames: int) -> list[Camera]:
         raise SplatworksError(f"A path needs at least one camera and one frame; got {len(cameras)} and {frames}.")
     lens = sorted(cameras, key=lambda camera: (camera.width, camera.height, camera.fx))[len(cameras) // 2]
     centers, axes, middle, radius = _normalised(cameras[:: -(-len(cameras) // _MAX_CAMERAS)])
-    down, focus = gravity_of(axes), focus_of(centers, axes[:, 2])
+    down, focus = gravity_if_level(axes), focus_of(centers, axes[:, 2])
     if _steps(centers, axes).sum() < 1e-4:
         centers, axes = centers[[0, 0]], Rotation.from_rotvec([[0, 0.12, 0], [0, -0.12, 0]]).as_matrix() @ axes[0]
     order, in_sequence = _visiting_order(centers, axes)
@@ -91,16 +92,6 @@ def _normalised(cameras: Sequence[Camera]) -> tuple[np.ndarray, np.ndarray, np.n
         radius = 1.0
     near = distances <= 5 * radius
     return (centers[near] - middle) / radius, axes[near], middle, radius
-
-
-def gravity_of(axes: np.ndarray) -> np.ndarray | None:
-    """The down direction (3,) that level cameras share, or None if they were held any which way."""
-    right, mean_down = axes[:, 0], axes[:, 1].mean(axis=0)
-    # It is square to every right axis. The second term decides where those are all parallel.
-    down = np.linalg.eigh(right.T @ right / len(right) - 0.03 * np.outer(mean_down, mean_down))[1][:, 0]
-    down *= np.copysign(1, down @ mean_down)
-    level = (np.abs(right @ down) < 0.35) & (axes[:, 1] @ down > -0.1)
-    return down if level.mean() > 0.8 else None
 
 
 def focus_of(centers: np.ndarray, forward: np.ndarray) -> np.ndarray | None:

@@ -26,3 +26,8 @@ def rotated(rotations: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 def moved(poses: np.ndarray, xyz: np.ndarray) -> np.ndarray:
     """Each of the points (..., 3) under its own rigid transform (..., 4, 4)."""
     return rotated(poses[..., :3, :3], xyz) + poses[..., :3, 3]
+
+
+def centers(cam_from_world: np.ndarray) -> np.ndarray:
+    """The positions (..., 3) of cameras with these poses (..., 4, 4)."""
+    return -np.einsum("...ji,...j->...i", cam_from_world[..., :3, :3], cam_from_world[..., :3, 3])

@@ -7,7 +7,7 @@ colour, and stays in the frame of the poses that were given.
 import numpy as np
 
 from splatworks.geometry.rigid import turn_about
-from splatworks.kernels.formulas.adam import next_moments, next_variance_weight, step_size
+from splatworks.training.adam import adam_step
 
 PHOTOS_PER_TREND, MAX_TRENDS = 6, 32
 
@@ -21,16 +21,18 @@ class Corrections:
     def __init__(self, photos: int, size: int, gauge: np.ndarray) -> None:
         self.state = np.zeros((4, photos, size))  # values, momentum, variance and its weight
         _, strengths, directions = np.linalg.svd(gauge, full_matrices=False)
-        self._gauge = directions[strengths > 1e-9 * strengths[0]]
+        basis = directions[strengths > 1e-9 * strengths[0]]
+        self._gauge = basis.reshape(len(basis), photos, -1)
 
     def step(self, photo: int, gradient: np.ndarray, rate: float) -> None:
-        values, momentum, variance, weight = self.state[:, photo]
-        momentum[:], variance[:] = next_moments(gradient.ravel(), momentum, variance)
-        weight[:] = next_variance_weight(weight)
-        values -= rate * step_size(variance, weight) * momentum
-        everything = self.state[0].reshape(self._gauge.shape[1], -1)
+        """Change one photo's row, and take that change's part along the gauge out of all rows."""
+        change = adam_step(self.state[:, photo], gradient.ravel(), rate)
+        own = self._gauge[:, photo]
         # einsum keeps BLAS, and with it another pool of spinning threads, out of the loop.
-        everything -= np.einsum("gc,gi->ic", np.einsum("gi,ic->gc", self._gauge, everything), self._gauge)
+        if own.shape[1] == 1:
+            self.state[0] -= np.einsum("g,gpk->pk", own[:, 0], self._gauge) * change
+        else:
+            self.state[0] -= np.einsum("g,gpk->pk", (own * change).sum(1), self._gauge)
 
 
 class Exposures(Corrections):

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from splatworks.geometry.camera import Camera
-from splatworks.geometry.paths import focus_of, gravity_of, orbit
+from splatworks.geometry.gravity import gravity_if_level
+from splatworks.geometry.paths import focus_of, orbit
 
 DISTANCE = 10.0  # float16 variances then reach from a fraction of a pixel to the sky
 USUAL_UP = np.array([0.0, -1.0, 0.0])
@@ -77,7 +78,7 @@ def field_of(camera: Camera) -> float:
 def up_of(cameras: Sequence[Camera]) -> np.ndarray:
     """(3,), that of level cameras; or, if they were held any which way, the typical one's own."""
     axes = np.array([camera.cam_from_world[:3, :3] for camera in cameras])
-    down = gravity_of(axes)
+    down = gravity_if_level(axes)
     return -(axes[(axes[:, 1] @ axes[:, 1].mean(0)).argmax(), 1] if down is None else down)
 
 

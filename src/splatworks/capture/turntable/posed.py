@@ -9,7 +9,6 @@ import numpy as np
 from splatworks.capture.child import child_threads
 from splatworks.capture.lens_models import intrinsics
 from splatworks.capture.lenses import prepare_lenses, rays
-from splatworks.capture.poses.framing import gravity
 from splatworks.capture.turntable.glance import check_something_turns
 from splatworks.capture.turntable.handover import save_turntable
 from splatworks.capture.turntable.looking import Look, Shot, glance_at, look
@@ -19,6 +18,7 @@ from splatworks.capture.turntable.rig import UP, looks_upright, turn
 from splatworks.capture.turntable.stands import check_stands, common_axis, rig_of
 from splatworks.capture.turntable.types import Turntable
 from splatworks.capture.types import Capture, Lens, Photo
+from splatworks.geometry.gravity import gravity
 from splatworks.geometry.rigid import moved, rigid
 
 _TOLERANCE = 3.0  # working pixels

@@ -7,10 +7,9 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from splatworks.capture.poses.framing import centers
 from splatworks.capture.turntable.refusal import nothing_turns
 from splatworks.capture.turntable.rig import UP, Rig, looks_upright, turn
-from splatworks.geometry.rigid import moved, rigid, rotated
+from splatworks.geometry.rigid import centers, moved, rigid, rotated
 
 _SAME_TILT = np.radians(1.5)
 _SAME_HEIGHT = 0.025  # of the cameras' distance

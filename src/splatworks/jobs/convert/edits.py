@@ -63,7 +63,7 @@ class Edits:
 
 def upright_turn(source: Path) -> np.ndarray:
     """The smallest turn (4, 4) after which gravity, as the cameras of the source's run tell it, is along +y."""
-    from splatworks.capture.poses.framing import gravity
+    from splatworks.geometry.gravity import gravity
     from splatworks.runs.scenes import cameras_of
 
     if steady_run_of(source):  # each shot's world stands upright already, by more cameras than one scene has

@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from splatworks import progress
 from splatworks.capture.camera_path import Shot, follow_camera
-from splatworks.capture.poses.framing import gravity
 from splatworks.formats.footage import Footage
 from splatworks.formats.video_pictures import upright
+from splatworks.geometry.gravity import gravity
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.bars import Box, Inset, inset, inside_bars, whole_box
 from splatworks.jobs.stabilize.folder import SteadyFolder

@@ -9,6 +9,7 @@ from torch import Tensor
 from splatworks.geometry.compact import GRID_FEATURES, GRID_LEVELS
 from splatworks.kernels import anchor_layout as al
 from splatworks.kernels.torch_formulas import torch_formulas
+from splatworks.training.adam import adam_step
 from splatworks.training.recipe import decay
 
 WEIGHT_RATES = 1.5e-2, 3e-4
@@ -28,14 +29,6 @@ _ENCODED = al.FAN_IN - al.VIEW
 _BIAS = _ENCODED + 4
 _WIDTH = al.HIDDEN + al.OUTPUTS  # the first layers and the straight path, side by side
 _HEAD_OUTPUTS = (al.OPACITY, al.COLOR), (al.COLOR, al.USED_OUTPUTS), (al.SCALES, al.OPACITY)
-
-
-def adam_step(state: Tensor, gradient: Tensor, rate: Tensor | float) -> None:
-    """`state` stacks the values, their momentum, their variance and its weight."""
-    formulas = torch_formulas()
-    state[1], state[2] = formulas.next_moments(gradient, state[1], state[2])
-    state[3] = formulas.next_variance_weight(state[3])
-    state[0] -= rate * formulas.step_size(state[2], state[3]) * state[1]
 
 
 def _adam_state(values: Tensor) -> Tensor:
@@ -91,7 +84,7 @@ class Decoders:
 
     def step(self, folded: tuple[Tensor, Tensor], d_weights: Tensor, done: float) -> None:
         (gradient,) = torch.autograd.grad(*folded, d_weights)
-        adam_step(self.state, gradient, decay(*WEIGHT_RATES, done) * self._rates)
+        adam_step(self.state, gradient, decay(*WEIGHT_RATES, done) * self._rates, torch_formulas())
 
 
 class Table:
@@ -106,5 +99,5 @@ class Table:
         return self.state[0].round()
 
     def step(self, d_entries: Tensor, done: float) -> None:
-        adam_step(self.state, d_entries, decay(*GRID_RATES, done / GRID_UNTIL))
+        adam_step(self.state, d_entries, decay(*GRID_RATES, done / GRID_UNTIL), torch_formulas())
         self.state[0].clamp_(-1.2, 1.2)
