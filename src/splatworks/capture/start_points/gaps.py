@@ -18,17 +18,17 @@ FARTHER = (1.0, 1.5, 3.0, 10.0)  # multiples of the neighbouring depth, tried in
 _IN_FRONT = 0.8  # of a known depth; a point nearer than this would hide that surface
 
 
-def gap_points(xyz: np.ndarray, cameras: Sequence[Camera], picture: Callable[[int], Picture]) -> Points:
-    """A point for each opaque cell of a view in which none of `xyz` (N, 3) lands, at a depth that hides nothing."""
+def with_gaps_filled(points: Points, cameras: Sequence[Camera], picture: Callable[[int], Picture]) -> Points:
+    """The points, and one for each opaque cell of a view in which none lands, at a depth that hides nothing."""
     chosen = np.unique(np.linspace(0, len(cameras) - 1, _MAX_VIEWS).astype(int))
     grids = [cameras[i].downscaled(max(cameras[i].width, cameras[i].height) / CELLS) for i in chosen]
-    stack, known = _Grids(grids), xyz[:: len(xyz) // _MAX_POINTS + 1]
+    stack, known = _Grids(grids), points.xyz[:: len(points.xyz) // _MAX_POINTS + 1]
     depths = np.full((len(grids), CELLS * CELLS + 1), np.inf)  # the last cell takes what is out of view
     for v in range(len(grids)):
         cells, depth = stack.locate(known, slice(v, v + 1))
         np.minimum.at(depths[v], cells[0], depth[0])
     depths[:, -1] = np.inf
-    filled, made_xyz, made_rgb = np.isfinite(depths), [np.zeros((0, 3))], [np.zeros((0, 3), np.uint8)]
+    filled, made_xyz, made_rgb = np.isfinite(depths), [points.xyz], [points.rgb]
 
     for v, grid in enumerate(grids):
         wanted = ~filled[v, :-1].reshape(CELLS, CELLS)[: grid.height, : grid.width]

@@ -2,31 +2,29 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from splatworks.capture.assemble import in_object_frame
-from splatworks.capture.colmap import write_colmap
-from splatworks.capture.datasets import open_dataset, split
-from splatworks.capture.lenses import prepare_lenses
+from splatworks.capture.datasets import open_dataset
 from splatworks.capture.start_points import start_points
-from splatworks.capture.start_points.gaps import gap_points
-from splatworks.capture.types import Capture, Points, View
+from splatworks.capture.start_points.gaps import with_gaps_filled
+from splatworks.capture.types import Capture, Points
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.jobs.reconstruct.models import PlainTraining, SagsTraining
-from splatworks.jobs.reconstruct.reporting import score_and_report
+from splatworks.jobs.reconstruct.reporting import write_cameras_and_reports
 from splatworks.jobs.reconstruct.sags.design import DESIGNS, SagsDesign
+from splatworks.jobs.reconstruct.selection import Selection
 from splatworks.kernels import devices
+from splatworks.kernels.backend import Backend
 from splatworks.progress import log
 from splatworks.runs import presets
 from splatworks.runs.budget import check_budget, roomy_splats, within_memory
 from splatworks.runs.cluster.whole_jobs import on_one_worker
 from splatworks.runs.costs import Stopwatch
 from splatworks.runs.folder import RunFolder
-from splatworks.runs.photos import check_room_for_frames, photos_of, readable, training_views
+from splatworks.runs.photos import check_room_for_frames
 from splatworks.runs.resuming import is_finished, save_start, saved_start
 from splatworks.runs.settings import check_compression, check_options, fingerprint
 from splatworks.training.picture_cache import PictureCache
@@ -105,56 +103,34 @@ def reconstruct(
     with clock.stage("poses"):
         posed = in_object_frame(open_dataset(source) or _find_poses(source, run, seed, resume, overwrite), source)
     with clock.stage("pictures"):
-        train, held_out = split(posed, holdout)
-        prepare_lenses(posed.photos)
-        views, preset = training_views(train, source), presets.PRESETS[backend.device.type][quality]
-        downscale = downscale or presets.working_downscale(preset, [view.camera for view in views])
+        preset = presets.PRESETS[backend.device.type][quality]
+        photos = Selection.of(source, posed, holdout)
+        downscale = downscale or presets.working_downscale(preset, photos.cameras)
         run.work.mkdir(parents=True, exist_ok=True)
     with closing(PictureCache(backend, downscale, run.work)) as pictures:
         with clock.stage("pictures"):
-            views, held_out, left_out = readable(pictures, views, held_out, posed.left_out, source)
-            train = photos_of(views)
-
-        cameras = [view.camera for view in views]
-        usual_steps, usual_splats = presets.steps_and_splats(preset, cameras, downscale, compression)
+            photos = photos.readable(pictures)
+        usual_steps, usual_splats = presets.steps_and_splats(preset, photos.cameras, downscale, compression)
         ply_splats = max_splats or min(int(presets.EXPORT_ROOM * usual_splats), roomy_splats(backend, sh_degree))
         steps, max_splats = steps or usual_steps, max_splats or within_memory(backend, usual_splats, sh_degree)
         recipe = Recipe(steps, max_splats, downscale, sh_degree, exposure, refine_poses, antialiased, seed)
         settings = _model_settings(design, compression) | {"quality": quality, "device": backend.device.type}
-        settings |= asdict(recipe)
-        settings["training_photos"] = fingerprint(train)
+        settings |= asdict(recipe) | {"training_photos": fingerprint(photos.train)}
         if is_finished(run, settings, resume):
             return _result(run)
-        working = views[0].camera.downscaled(downscale)
-        log.info(
-            "Training on %d photos (%d held out) at %d x %d: %d steps, up to %d splats, on the %s.",
-            len(train), len(held_out), working.width, working.height, recipe.steps, recipe.max_splats,
-            "CPU" if backend is devices.CPU else "GPU",
-        )  # fmt: skip
-
+        _tell_plan(photos, recipe, backend)
         with clock.stage("start_points"):
-            points = _start(run, posed, views, pictures, settings, resume)
+            points = _start_points(run, photos, pictures, settings, resume)
         with clock.stage("training"):
-            start = Start.of(backend, recipe, views, pictures, points)
+            start = Start.of(backend, recipe, photos.views, pictures, points)
             training = SagsTraining(start, design, compression, ply_splats) if design else PlainTraining(start)
-            trainer = training.trainer
             if resume:
-                trainer.resume(run.checkpoint)
-                clock.seconds["training"] = trainer.seconds
-            trainer.run(run.checkpoint)
+                training.trainer.resume(run.checkpoint)
+                clock.seconds["training"] = training.trainer.seconds
+            training.trainer.run(run.checkpoint)
         run.drop_scan()
         training.save(run, clock)
-
-    with clock.stage("saving"):
-        photos = [replace(p, cam_from_world=trainer.refined_pose(p.name, p.cam_from_world)) for p in posed.photos]
-        write_colmap(run.cameras, photos, points)
-    facts = {"path": source, "kind": posed.kind, "training_photos": len(train), "held_out_photos": len(held_out)}
-    facts |= {"working_size": f"{working.width} x {working.height}", "start_points": len(points.xyz)}
-    trained = {photo.name for photo in train}
-    score_and_report(
-        run, {"settings": settings, "capture": facts | {"left_out": left_out}},
-        [photo for photo in photos if photo.name in trained], held_out, trainer, clock,
-    )  # fmt: skip
+    write_cameras_and_reports(run, settings, photos, points, training.trainer, clock)
     run.finish()
     return _result(run)
 
@@ -188,15 +164,22 @@ def _find_poses(source: Path, run: RunFolder, seed: int, resume: bool, overwrite
     return find_poses(source, run.path, seed=seed, keep=resume and run.has_started)
 
 
-def _start(
-    run: RunFolder, capture: Capture, views: list[View], pictures: PictureCache, settings: dict[str, Any], resume: bool
+def _tell_plan(photos: Selection, recipe: Recipe, backend: Backend) -> None:
+    log.info(
+        "Training on %d photos (%d held out) at %s: %d steps, up to %d splats, on the %s.",
+        len(photos.train), len(photos.held_out), photos.size_at(recipe.downscale), recipe.steps, recipe.max_splats,
+        "CPU" if backend is devices.CPU else "GPU",
+    )  # fmt: skip
+
+
+def _start_points(
+    run: RunFolder, photos: Selection, pictures: PictureCache, settings: dict[str, Any], resume: bool
 ) -> Points:
     """The start points: those of the run being resumed, or new ones, which are saved with the settings."""
     if saved := saved_start(run, settings, resume):
         return Points(saved["xyz"], saved["rgb"])
-    found = start_points(capture, photos_of(views), seed=settings["seed"], views=views, pictures=pictures.get)
-    gaps = gap_points(found.xyz, [view.camera for view in views], lambda i: pictures.get(views[i]))
-    points = Points(np.concatenate([found.xyz, gaps.xyz]), np.concatenate([found.rgb, gaps.rgb]))
+    found = start_points(photos.capture, photos.train, seed=settings["seed"], views=photos.views, pictures=pictures.get)
+    points = with_gaps_filled(found, photos.cameras, lambda i: pictures.get(photos.views[i]))
     save_start(run, settings, {"xyz": points.xyz, "rgb": points.rgb})
     return points
 

@@ -1,12 +1,18 @@
 """The reports of a reconstruction. Every score and picture comes from the saved file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from splatworks.capture.lenses import views_of
-from splatworks.capture.types import Photo, Picture
+from splatworks.capture.colmap import write_colmap
+from splatworks.capture.lens_models import resize_lens
+from splatworks.capture.lenses import through_lens, views_of
+from splatworks.capture.pictures import load_photo
+from splatworks.capture.types import Photo, Points
+from splatworks.jobs.reconstruct.selection import Selection
+from splatworks.rendering.scene import Scene
 from splatworks.report import Figure, write_report
 from splatworks.runs.costs import Stopwatch
 from splatworks.runs.folder import RunFolder
@@ -19,12 +25,37 @@ from splatworks.runs.reporting import (
     progress_plots,
     report_of,
 )
-from splatworks.runs.scenes import open_scene
+from splatworks.runs.scenes import WHITE, open_scene
 from splatworks.runs.scoring import score
 from splatworks.training.loop import Trainer
 
+_FIGURE_SIDE = 800  # pixels, as many as the page keeps
 
-def score_and_report(
+
+def write_cameras_and_reports(
+    run: RunFolder, settings: dict[str, Any], photos: Selection, points: Points, trainer: Trainer, clock: Stopwatch
+) -> None:
+    """With the poses as training has left them."""
+    with clock.stage("saving"):
+        posed = {
+            photo.name: replace(photo, cam_from_world=trainer.refined_pose(photo.name, photo.cam_from_world))
+            for photo in photos.capture.photos
+        }
+        write_colmap(run.cameras, list(posed.values()), points)
+    train = [posed[photo.name] for photo in photos.train]
+    facts = {
+        "path": photos.source,
+        "kind": photos.capture.kind,
+        "training_photos": len(train),
+        "held_out_photos": len(photos.held_out),
+        "working_size": photos.size_at(trainer.recipe.downscale),
+        "start_points": len(points.xyz),
+        "left_out": photos.left_out,
+    }
+    _score_and_report(run, {"settings": settings, "capture": facts}, train, photos.held_out, trainer, clock)
+
+
+def _score_and_report(
     run: RunFolder,
     sections: dict[str, Any],
     train: Sequence[Photo],
@@ -32,21 +63,13 @@ def score_and_report(
     trainer: Trainer,
     clock: Stopwatch,
 ) -> None:
-    """Score the held-out photos and write both reports."""
-    shown = photos_to_show(train, held_out)
-    figures: list[Figure] = []
-
-    def keep_figure(photo: Photo, picture: Picture, rendered: np.ndarray) -> None:
-        if photo in shown:
-            panels = comparison(picture, rendered) | geometry_pictures(scene, views_of(photo)[0].camera)
-            figures.append(Figure(f"{photo.name} ({'held out' if held_out else 'trained on'})", panels))
-
     with clock.stage("scoring"):
         scene = open_scene(run.own_scene, trainer.backend)
-        scores = score(scene, held_out or shown, keep_figure)
+        scores = score(scene, held_out) if held_out else None
         has_export = bool(held_out) and run.own_scene != run.scene
         exported = score(open_scene(run.scene, trainer.backend), held_out) if has_export else None
-    scores = scores if held_out else None
+        role = "held out" if held_out else "trained on"
+        figures = [Figure(f"{p.name} ({role})", _panels(scene, p)) for p in photos_to_show(train, held_out)]
     summary = held_out_summary(scores)
     summary |= {"ply_held_out_psnr": exported.psnr, "ply_held_out_ssim": exported.ssim} if exported else {}
     sizes = {file.name: file.stat().st_size for file in (run.own_scene, run.scene)}
@@ -54,3 +77,12 @@ def score_and_report(
     report = report_of("reconstruct", summary, sections, clock) | {"sizes": sizes, "held_out": scores}
     plots = [*progress_plots(trainer.history), camera_plot(train, held_out)]
     write_report(run.path, report, title=run.path.resolve().name, figures=figures, plots=plots)
+
+
+def _panels(scene: Scene, photo: Photo) -> dict[str, np.ndarray]:
+    """The photo beside the scene's colour and shape, decoded and drawn little larger than they are shown."""
+    width, height = photo.lens.width, photo.lens.height
+    downscale = max(1, max(width, height) // _FIGURE_SIDE)
+    small = replace(photo, lens=resize_lens(photo.lens, max(1, width // downscale), max(1, height // downscale)))
+    rendered = through_lens(small, [scene.draw(view.camera, WHITE, downscale) for view in views_of(small)])
+    return comparison(load_photo(small), rendered) | geometry_pictures(scene, views_of(photo)[0].camera)

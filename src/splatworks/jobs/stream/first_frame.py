@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from splatworks.capture.start_points import start_points
-from splatworks.capture.start_points.gaps import gap_points
-from splatworks.capture.types import Capture, Picture, Points, View
+from splatworks.capture.start_points.gaps import with_gaps_filled
+from splatworks.capture.types import Capture, Picture, View
 from splatworks.geometry import moving
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.moving import FirstModel
@@ -48,8 +48,7 @@ def first_model(
     """Train on the views' pictures at the working size, with checkpoints at `saved`. No splat has confidence yet."""
     cache, recipe = _Pictures(setup, dict(zip(views, pictures, strict=True))), setup.recipe
     found = start_points(capture, photos_of(views), seed=recipe.seed, views=views, pictures=cache.get)
-    gaps = gap_points(found.xyz, [view.camera for view in views], pictures.__getitem__)
-    points = Points(np.concatenate([found.xyz, gaps.xyz]), np.concatenate([found.rgb, gaps.rgb]))
+    points = with_gaps_filled(found, [view.camera for view in views], pictures.__getitem__)
     start = Start.of(setup.backend, recipe, views, cache, points)
     distance = float(np.median([near_plane(found.xyz, view.camera) for view in views])) / NEAR_SHARE
     width = float(np.linalg.norm(start.centers[:, None] - start.centers, axis=2).max())
