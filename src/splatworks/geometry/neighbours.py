@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from splatworks.cores import usable_cores
+
 _CLOSE = 1e-9  # relative; the tree's float64 distances are far more exact than this
 
 
-def nearest_neighbours(positions: np.ndarray, count: int, threads: int = -1) -> np.ndarray:
+def nearest_neighbours(positions: np.ndarray, count: int) -> np.ndarray:
     """Indices (N, min(count, N - 1)) of the others nearest to each of N >= 2 points with coordinates in [0, 2 ** 31).
 
     They are ordered by exact squared distance, and then by index. The k-d tree only proposes candidates.
@@ -17,7 +19,7 @@ def nearest_neighbours(positions: np.ndarray, count: int, threads: int = -1) -> 
     nearest, rows, asked = np.empty((len(positions), kept), np.int32), np.arange(len(positions)), kept + 2
     while len(rows):
         asked = min(asked, len(positions))
-        distances, found = tree.query(positions[rows], asked, workers=threads)
+        distances, found = tree.query(positions[rows], asked, workers=usable_cores())
         unclear = (np.diff(distances) <= _CLOSE * distances[:, 1:]).any(1)
         candidates = found[unclear]
         squares = np.square(positions[candidates] - positions[rows[unclear], None]).sum(2, dtype=np.uint64)

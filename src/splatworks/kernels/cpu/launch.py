@@ -15,6 +15,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import torch
 
+from splatworks.cores import usable_cores
 from splatworks.errors import SplatworksError
 from splatworks.kernels.cpu import cache
 from splatworks.kernels.cpu.target import host
@@ -62,7 +63,7 @@ def _compile(names: list[str], directory: Path) -> None:
     # Numba only lowers; the compiler optimises once, after inlining.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment |= {"NUMBA_OPT": "0", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    workers = min(len(names), torch.get_num_threads())
+    workers = min(len(names), usable_cores())
 
     def work(first: int) -> None:
         command = [sys.executable, "-P", "-m", f"{__package__}.compiler", str(directory), *names[first::workers]]

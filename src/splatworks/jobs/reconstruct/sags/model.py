@@ -12,18 +12,16 @@ import torch
 from torch import Tensor
 
 from splatworks.geometry import octree
-from splatworks.geometry.compact import CompactScene, Frame, half_cells, nearest_count
-from splatworks.geometry.neighbours import nearest_neighbours
+from splatworks.geometry.compact import CompactScene, Frame, half_cells
 from splatworks.geometry.splats import SH_DC, Splats
 from splatworks.jobs.reconstruct.sags import network, quantiser
 from splatworks.jobs.reconstruct.sags.design import SagsDesign
+from splatworks.jobs.reconstruct.sags.links import Links
 from splatworks.kernels import anchor_layout as al
 from splatworks.kernels import layout
 from splatworks.kernels.backend import AnchorState, Backend, Blended, Decodable, Projection, Viewport
 from splatworks.kernels.formulas.adam import BETA1, BETA2
-from splatworks.rendering.sags.encoder import Graph, HashGrid
-from splatworks.rendering.sags.points import decode_along, pair_up, spheres_of
-from splatworks.rendering.sags.sparse import SparseRows
+from splatworks.rendering.sags.points import decode_along, spheres_of
 from splatworks.training import density, gaussians
 from splatworks.training.recipe import Recipe, decay
 
@@ -70,7 +68,7 @@ class Anchors:
         self._drawn: tuple[tuple[Tensor, Tensor], Decodable, Projection, Blended] | None = None
 
     def __len__(self) -> int:
-        return len(self._pairs)
+        return len(self._links.pairs)
 
     def draw(self, viewport: Viewport, step: int) -> Tensor:
         backend, folded = self.backend, self._decoders.fold(self._global_feature)
@@ -78,13 +76,9 @@ class Anchors:
         table = self._buffers.per_group("splats", len(self._spheres), al.USED_OUTPUTS, layout.GROUP)
         backend.decode(points, viewport, table)
         projection = backend.project(table, len(self), 1, viewport, self._buffers)
-        self._drawn = (
-            folded,
-            points,
-            projection,
-            backend.blend(projection, 3, gaussians.MIN_TRANSMITTANCE, self._buffers),
-        )
-        return self._drawn[-1].image
+        blended = backend.blend(projection, 3, gaussians.MIN_TRANSMITTANCE, self._buffers)
+        self._drawn = folded, points, projection, blended
+        return blended.image
 
     def update(self, d_image: Tensor, step: int, loss: float) -> Tensor:
         assert self._drawn is not None
@@ -97,7 +91,7 @@ class Anchors:
         self._decoders.step(folded, d_weights, done)
 
         price = NAT_PRICE * self._compression * loss / self._growth.max_splats if self._is_priced(step) else 0.0
-        state = AnchorState(self._planes, self._tallies, self._d_inputs, *self._members)
+        state = AnchorState(self._planes, self._tallies, self._d_inputs, self._links.starts, self._links.members)
         self._quantiser.state[1] += backend.step_anchors(
             self._inputs, state, seen, d_points, self._settings(step, price)
         )
@@ -108,7 +102,7 @@ class Anchors:
         position = (step + 1) % interval
         if position % refresh_interval == 0 and position <= interval - refresh_interval / 2:
             if self.design.encoding and done < network.GRID_UNTIL:
-                self._table.step(self._grid.encode_backward(self._d_inputs[:, al.OWN :]), done)
+                self._table.step(self._links.grid.encode_backward(self._d_inputs[:, al.OWN :]), done)
                 self._d_inputs[:, al.OWN :] = 0
             if not position:
                 self._round(step + 1)
@@ -117,8 +111,8 @@ class Anchors:
 
     def splats(self, origin: np.ndarray) -> Splats:
         """Each as it is seen from its anchor's usual side."""
-        points = self._points(self._decoders.fold(self._global_feature)[0])
-        table = decode_along(self.backend, points, self._sight_lines()[self._pairs[:, 0]])
+        points = self._points(self._weights())
+        table = decode_along(self.backend, points, self._sight_lines()[self._links.pairs[:, 0]])
         return Splats.from_rows(self.backend.unpack(table, len(self), 0, al.USED_OUTPUTS), origin)
 
     def finish(self, origin: np.ndarray) -> CompactScene:
@@ -126,11 +120,11 @@ class Anchors:
             self._quantiser.assign_steps(self._planes, self._tallies, self._distances())
             self._snap()
         codes = quantiser.codes_of(self._planes, self._quantiser.steps(self._octaves)).int()
-        weights = self._decoders.fold(self._global_feature)[0].detach().half()
+        weights = self._weights().half()
         tensors = self._octaves, codes, self._quantiser.finest_steps, self._table.entries.to(torch.int8), weights
         octaves, codes_array, steps, grid, weights_array = (tensor.cpu().numpy() for tensor in tensors)
         return CompactScene(
-            self.frame, self._positions, self._nearest, octaves, codes_array, steps, grid, weights_array,
+            self.frame, self._links.positions, self._links.nearest, octaves, codes_array, steps, grid, weights_array,
             self.design.neighbours, self.design.midpoints, origin, self.recipe.antialiased,
         )  # fmt: skip
 
@@ -138,7 +132,7 @@ class Anchors:
         tensors = {name: getattr(self, f"_{name}") for name in _OWN_STATE}
         tensors |= {name: getattr(self, f"_{name}").state for name in _PARTS}
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-        return arrays | {"positions": self._positions, "sums": np.array([self._faded_steps, self._paid])}
+        return arrays | {"positions": self._links.positions, "sums": np.array([self._faded_steps, self._paid])}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         for name in _OWN_STATE:
@@ -148,25 +142,21 @@ class Anchors:
         self._faded_steps, self._paid = state["sums"].tolist()
         self._link(state["positions"])
 
+    def _weights(self) -> Tensor:
+        return self._decoders.fold(self._global_feature)[0].detach()
+
     def _points(self, weights: Tensor) -> Decodable:
-        return Decodable(self._inputs, self._pairs, self._spheres, len(self), weights.detach(), self.frame.distance)
+        return Decodable(
+            self._inputs, self._links.pairs, self._spheres, len(self), weights.detach(), self.frame.distance
+        )
 
     def _is_priced(self, step: int) -> bool:
         """From the end of a round on, because that round hands out the first steps."""
         return step - step % density.interval(self._growth) >= PRICED_FROM * self.recipe.steps
 
     def _settings(self, step: int, price: float) -> Tensor:
-        mean, bound, opacity, color, turn, free = (
-            decay(*rates, step / self.recipe.steps)
-            for rates in (
-                gaussians.MEAN_RATES,
-                gaussians.SCALE_RATES,
-                OPACITY_RATES,
-                COLOR_RATES,
-                TURN_RATES,
-                FREE_RATES,
-            )
-        )
+        schedules = gaussians.MEAN_RATES, gaussians.SCALE_RATES, OPACITY_RATES, COLOR_RATES, TURN_RATES, FREE_RATES
+        mean, bound, opacity, color, turn, free = (decay(*rates, step / self.recipe.steps) for rates in schedules)
         rows = self.recipe.random("noise", step).random((al.NOISE_ROW + al.NOISE_ROWS, al.OWN), np.float32) - 0.5
         rows *= self._is_priced(step)
         rows[al.RATE_ROW], rows[al.PRICE_ROW] = free, price
@@ -176,28 +166,13 @@ class Anchors:
         return settings
 
     def _link(self, positions: np.ndarray) -> None:
-        """Find the graph, the grid's cells and the points for anchors at these lattice positions."""
-        design, on_device = self.design, self.backend.upload(positions)
-        self._positions = positions
-        self._nearest = nearest_neighbours(
-            positions, nearest_count(design.neighbours, design.midpoints), torch.get_num_threads()
-        )
-        self._graph = Graph(on_device, self._nearest[:, : design.neighbours or None])
-        self._grid = HashGrid(on_device, self.frame, self._table.rows)
-        self._pairs = self.backend.upload(pair_up(self._nearest, design.midpoints))
-        # An anchor is in its own pair twice, which a dummy column for the second place avoids.
-        is_own = torch.arange(len(self._pairs), device=self.backend.device) < len(positions)
-        ends = torch.stack([self._pairs[:, 0], self._pairs[:, 1].masked_fill(is_own, len(positions))], 1)
-        members, starts = SparseRows(
-            ends, torch.ones_like(ends, dtype=torch.float32), len(positions) + 1
-        ).rows_of_columns
-        self._members = starts.int(), members.int()
+        self._links = Links.at(positions, self.backend, self.frame, self.design, self._table.rows)
 
     def _learn_graph(self) -> None:
         """Pass the features' gathered gradient on to the neighbours, and renew what the graph encoder adds."""
         with torch.enable_grad():
             features = self._planes[al.VALUE_PLANE, :, al.FEATURES :].contiguous().requires_grad_()
-            local = self._graph.local_features(features)
+            local = self._links.graph.local_features(features)
         (gradient,) = torch.autograd.grad(local, features, self._d_inputs[:, al.FEATURES : al.OWN])
         self._planes[al.MOMENTUM_PLANE, :, al.FEATURES :].add_(gradient, alpha=1 - BETA1)
         self._planes[al.VARIANCE_PLANE, :, al.FEATURES :].addcmul_(gradient, gradient, value=1 - BETA2)
@@ -206,12 +181,12 @@ class Anchors:
     def _renew(self) -> None:
         """Bring the encoding, the global feature and the spheres up to date."""
         values, steps = self._planes[al.VALUE_PLANE], self._planes[al.STEP_PLANE]
-        self._inputs[:, al.OWN :] = self._grid.encode(self._table.entries)
+        self._inputs[:, al.OWN :] = self._links.grid.encode(self._table.entries)
         self._global_feature = values.amax(0)[al.FEATURES :] * self.design.global_feature
         reach = steps[:, 0] / 2
         if len(self._octaves):
-            reach = self.backend.upload(half_cells(self._positions) * self.frame.spacing).float()
-        self._spheres = spheres_of(self.backend, values, reach, self._pairs)
+            reach = self.backend.upload(half_cells(self._links.positions) * self.frame.spacing).float()
+        self._spheres = spheres_of(self.backend, values, reach, self._links.pairs)
 
     def _round(self, step: int) -> None:
         done, tallies = step / self.recipe.steps, self._tallies
@@ -244,7 +219,7 @@ class Anchors:
                 if len(self._octaves)
                 else planes[al.STEP_PLANE, :, al.LOG_BOUNDS :]
             )
-            self._quantiser.predict(planes, self._graph, steps)
+            self._quantiser.predict(planes, self._links.graph, steps)
             noise = self.backend.upload(self.recipe.random("round", step).random(planes.shape[1:], np.float32))
             self._inputs[:, : al.OWN].addcmul_(noise - 0.5, planes[al.STEP_PLANE])
 
@@ -272,11 +247,11 @@ class Anchors:
         sound = (opacity >= density.MIN_OPACITY * seen) & values.sum(1).isfinite()
         kept, parents = density.choose(sound, (seen, weight, pull), step, self._growth, self._views)
 
-        points = replace(self._points(self._decoders.fold(self._global_feature)[0]), count=count)
-        points = replace(points, spheres=points.spheres[: -(-count // layout.GROUP)])
-        shape = self.backend.unpack(decode_along(self.backend, points, self._sight_lines()), count, 0, layout.SH)[
-            parents
-        ]
+        anchors = replace(
+            self._points(self._weights()), count=count, spheres=self._spheres[: -(-count // layout.GROUP)]
+        )
+        table = decode_along(self.backend, anchors, self._sight_lines())
+        shape = self.backend.unpack(table, count, 0, layout.SH)[parents]
         halves = [values[parents], values[parents]]
         for half, new_shape in zip(halves, density.split(shape), strict=True):
             change = new_shape - shape
