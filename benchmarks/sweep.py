@@ -40,8 +40,11 @@ CASES = {
     "reconstruct-pixels": job("reconstruct", "posed-pixels", 12_000_000, "pixels"),
     "poses-photos": job("reconstruct", "bare-photos", 1000, "photos"),
     "poses-pixels": job("reconstruct", "bare-pixels", 12_000_000, "pixels"),
+    "sags-photos": Case("posed-photos", 1000, "photos", ("reconstruct", "IN", "-o", "OUT", "--model", "sags", *DRAFT)),
+    "scan-photos": job("scan", "turntable-photos", 1000, "photos"),
     "scan-pixels": job("scan", "turntable-pixels", 12_000_000, "pixels"),
     "stream-frames": job("stream", "rig-frames", 1500, "frames"),
+    "stream-cameras": job("stream", "rig-cameras", 90, "cameras"),
     "stream-pixels": job("stream", "rig-pixels", 1920 * 1080, "pixels"),
     "stabilize-frames": job("stabilize", "video-frames.mp4", 1500, "frames", "OUT.mp4"),
     "stabilize-pixels": job("stabilize", "video-pixels.mp4", 3840 * 2160, "pixels", "OUT.mp4"),
@@ -68,15 +71,19 @@ def measure(case: Case, number: int, data: Path, runs: Path) -> Finished:
 
 def row(name: str, case: Case, small: Finished, large: Finished) -> str:
     before, after = (done.result.get("report", {}).get("seconds", {}) for done in (small, large))
-    stages = sorted(after, key=after.get, reverse=True)[:4]
+    busy = large.result.get("report", {}).get("busy_cores", {})
+    stages = [
+        f"{stage} {before.get(stage, 0):.1f} → {after[stage]:.1f}" + (f" ({busy[stage]})" if stage in busy else "")
+        for stage in sorted(after, key=after.get, reverse=True)[:5]
+    ]
     cells = [
         name,
         f"{case.large:,} {case.unit}",
         f"{small.seconds:.1f} → {large.seconds:.1f}",
         f"{large.seconds / small.seconds:.1f}",
-        f"{small.processor_seconds:.1f} → {large.processor_seconds:.1f}",
+        f"{large.processor_seconds / large.seconds:.1f}",
         f"{small.peak_megabytes:.0f} → {large.peak_megabytes:.0f}",
-        ", ".join(f"{stage} {before.get(stage, 0):.1f} → {after[stage]:.1f}" for stage in stages),
+        ", ".join(stages),
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -89,7 +96,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     options.runs.mkdir(parents=True, exist_ok=True)
     print(
-        "| Case | Larger input | Seconds | Growth | Processor seconds | MB | Longest stages, seconds |\n"
+        "| Case | Larger input | Seconds | Growth | Busy cores | MB | Longest stages: seconds (busy cores) |\n"
         + "|---" * 7
         + "|"
     )

@@ -6,12 +6,14 @@ python benchmarks/sweep_inputs.py DATA KIND NUMBER OUTPUT
 import itertools
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 import stream_studio
 from convert import random_scene
+from scipy.spatial.transform import Rotation
 
 import splatworks
 from splatworks.capture.colmap import write_colmap
@@ -35,13 +37,14 @@ def scaled(picture: np.ndarray, pixels: int) -> np.ndarray:
     )
 
 
+def camera_of(photo: Photo) -> Camera:
+    return Camera(photo.lens.width, photo.lens.height, *intrinsics(photo.lens), photo.cam_from_world)
+
+
 def posed(data: Path, output: Path, count: int, pixels: int) -> None:
     """Pictures of the fox's scene along a path, with their poses and no points."""
     run = splatworks.reconstruct(data / "fox-small", output.with_name("fox-run"), quality="draft", resume=True)
-    real = [
-        Camera(p.lens.width, p.lens.height, *intrinsics(p.lens), p.cam_from_world)
-        for p in open_dataset(data / "fox-small").photos
-    ]
+    real = [camera_of(photo) for photo in open_dataset(data / "fox-small").photos]
     scene, photos = open_scene(run.scene, CPU), []
     (output / "images").mkdir(parents=True)
     for index, camera in enumerate(path_through(real, count)):
@@ -64,6 +67,22 @@ def unposed(data: Path, output: Path, count: int) -> None:
     shutil.rmtree(output / "sparse")
 
 
+def turntable(data: Path, output: Path, count: int) -> None:
+    """One turn of the dinosaur's scan, before a photo of a building."""
+    images, folder = data / "turntable-dinosaur" / "images", output.with_name("dinosaur-run")
+    run = splatworks.scan(images, folder, quality="draft", resume=True)
+    first, scene = camera_of(open_dataset(folder).photos[0]).downscaled(1.5), open_scene(run.scene, CPU)
+    room = cv2.resize(cv2.imread(str(min((data / "south-building" / "images").iterdir()))), (first.width, first.height))
+    output.mkdir()
+    for index in range(count):
+        turn = np.eye(4)
+        turn[:3, :3] = Rotation.from_euler("y", 2 * np.pi * index / count).as_matrix()
+        planes = scene.planes(replace(first, cam_from_world=first.cam_from_world @ turn)).numpy().transpose(1, 2, 0)
+        cv2.imwrite(
+            str(output / f"{index:04}.jpg"), to_bytes((planes[..., 2::-1] + planes[..., 3:] * room / 255).clip(0, 1))
+        )
+
+
 def video(data: Path, output: Path, count: int, pixels: int) -> None:
     """The street clip, forwards and backwards for as long as it takes."""
     frames = [scaled(f.rgb(), min(pixels, 640 * 360)) for f in read_frames(data / "shaky-street-forward" / "video.mp4")]
@@ -71,10 +90,10 @@ def video(data: Path, output: Path, count: int, pixels: int) -> None:
     write_video(output, (scaled(frame, pixels) for frame in itertools.islice(endless, count)), fps=30)
 
 
-def rig(output: Path, count: int, pixels: int) -> None:
+def rig(output: Path, count: int, pixels: int, cameras: int = 9) -> None:
     size = 16 * round((1.5 * pixels) ** 0.5 / 16), 16 * round((pixels / 1.5) ** 0.5 / 16)
     output.mkdir()
-    stream_studio.write_capture(output, stream_studio.cameras(9, 100, size), [stream_studio.CIRCLING], count)
+    stream_studio.write_capture(output, stream_studio.cameras(cameras, 100, size), [stream_studio.CIRCLING], count)
 
 
 KINDS = {
@@ -83,6 +102,8 @@ KINDS = {
     "bare-photos": lambda data, number, output: unposed(data, output, number),
     "bare-pixels": lambda data, number, output: bare(data / "fox" / "images", output, number, 24),
     "turntable-pixels": lambda data, number, output: bare(data / "turntable-dinosaur" / "images", output, number),
+    "turntable-photos": lambda data, number, output: turntable(data, output, number),
+    "rig-cameras": lambda data, number, output: rig(output, 15, 240 * 160, number),
     "rig-frames": lambda data, number, output: rig(output, number, 96 * 64),
     "rig-pixels": lambda data, number, output: rig(output, 6, number),
     "video-frames.mp4": lambda data, number, output: video(data, output, number, 320 * 180),
