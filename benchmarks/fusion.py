@@ -49,7 +49,7 @@ def measure(truth: Mesh, noise: float, folder: Path) -> str:
     mesh = extract_surface(volume)
     write_mesh_ply(folder / "mesh.ply", mesh)
     clock.append(time.perf_counter())
-    textured = bake_texture(mesh, views)
+    textured = bake_texture(mesh, volume.views)
     write_glb(folder / "mesh.glb", textured, np.array([0, -1, 0]))
     clock.append(time.perf_counter())
     error = chamfer(mesh, truth)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numba
 import numpy as np
 import trimesh
-from PIL import Image
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
@@ -116,22 +115,3 @@ def fit_to_surface(points: np.ndarray, normals: np.ndarray, mesh: Mesh, rounds: 
         step[:3, 3] = centre + change[3:6] - step[:3, :3] @ centre
         fit = step @ fit
     return fit
-
-
-def contact_sheet(mesh: Mesh, path: Path, up: Iterable[float] = (0, -1, 0), side: int = 360) -> None:
-    """Write a PNG of four views around the mesh and one from below. Its rows are grey, with insides red, and colour."""
-    upright = moved(mesh, trimesh.geometry.align_vectors(tuple(up), (0, -1, 0)))
-    centre = (upright.vertices.min(axis=0) + upright.vertices.max(axis=0)) / 2
-    radius, normals, columns = np.linalg.norm(upright.vertices - centre, axis=1).max(), face_normals(upright), []
-    for azimuth, elevation in (20, 10), (110, 25), (200, 10), (290, 50), (45, -45):
-        pose = np.eye(4)
-        pose[:3, :3] = Rotation.from_euler("yx", (azimuth, elevation), degrees=True).as_matrix()
-        pose[:3, 3] = (0, 0, 6 * radius) - pose[:3, :3] @ centre
-        camera = Camera(2 * side, 2 * side, 5.9 * side, 5.9 * side, side, side, pose)
-        inside = ((upright.vertices[mesh.faces[:, 0]] - camera.center) * normals).sum(axis=1, keepdims=True) > 0
-        light = 0.2 + 0.8 * abs(normals @ pose[:3, :3].T @ (0.36, 0.48, 0.8))[:, None]
-        paints = [light * np.where(inside, (220, 110, 110), (220, 220, 220))]
-        paints += [] if mesh.rgb is None else [mesh.rgb[mesh.faces].mean(axis=1)]
-        owner = rasterise(upright, camera)[1]
-        columns.append(np.vstack([np.r_[paint, [(255, 255, 255)]].astype(np.uint8)[owner] for paint in paints]))
-    Image.fromarray(np.hstack(columns)).reduce(2).save(path)

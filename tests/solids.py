@@ -67,7 +67,8 @@ def view_of(solids, camera):
     rays = local @ camera.cam_from_world[:3, :3]
     with np.errstate(invalid="ignore", divide="ignore"):
         depth = np.fmin.reduce([solid.hit(camera.center, rays) for solid in solids])[..., None]
-    return DepthView(camera, depth[..., 0], np.where(np.isnan(depth), (0, 1, 0), paint(camera.center + depth * rays)))
+    rgb = np.where(np.isnan(depth), (0, 1, 0), paint(camera.center + depth * rays))
+    return DepthView(camera, depth[..., 0], (255 * rgb).round().astype(np.uint8))
 
 
 def views_of(solids, *args, **options):

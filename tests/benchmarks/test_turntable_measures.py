@@ -160,10 +160,3 @@ def test_a_perfect_run_in_another_frame(truth, tmp_path):
     figures = measures.measure(truth, tmp_path, holdout=8)
     assert figures["iou"] == 1 and figures["psnr"] == pytest.approx(40, abs=0.5)  # alpha stops at 0.99
     assert max(figures["chamfer_l1"], figures["chamfer_l1_icp"], figures["angle_max"]) < 1e-4
-
-
-def test_contact_sheet_has_a_grey_row_and_a_coloured_one(tmp_path):
-    green = replace(box(), rgb=np.tile(np.uint8([0, 200, 0]), (8, 1)))
-    mesh_measures.contact_sheet(green, tmp_path / "sheet.png", up=(0, 0, 1), side=40)
-    grey, colour = np.array(Image.open(tmp_path / "sheet.png"))[20::40, 20::40]
-    assert (grey == grey[:, :1]).all() and (grey < 255).all() and (colour == (0, 200, 0)).all()

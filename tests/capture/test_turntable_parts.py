@@ -1,4 +1,4 @@
-"""The bundle adjustment recovers known rigs, and boards are named, printed and told apart."""
+"""The bundle adjustment recovers known spins, and boards are named, printed and told apart."""
 
 import re
 
@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 from splatworks.capture.turntable.adjustment import Fit, Priors, adjust
 from splatworks.capture.turntable.charuco import STANDARD_BOARD, Board, parse_board
 from splatworks.capture.turntable.markers import BoardFinder
-from splatworks.capture.turntable.rig import Rig
-from splatworks.capture.turntable.stands import rig_of
+from splatworks.capture.turntable.spin import Spin
+from splatworks.capture.turntable.stands import spin_of
 from splatworks.capture.types import Tracks
 from splatworks.errors import SplatworksError
 from splatworks.jobs.board import board
@@ -20,12 +20,12 @@ from splatworks.jobs.board import board
 def ring(shake, slide):
     """A long lens and 20 photos over 190 degrees, with that much shake and level slide in pixels."""
     rng = np.random.default_rng(0)
-    rig = Rig.empty(np.zeros(20, int), np.array([[3000.0, 400, 300, 0]]))
-    rig.stand[:] = rig.add_stand(Rotation.from_rotvec((0.5, 0, 0)).as_matrix(), np.array([0, -2.0, -3.7]))
-    rig.angle = np.radians(np.arange(20) * 10.0)
-    rig.shake, rig.slide = rng.normal(size=(2, 20, 3)) * (rig.pixel[:2] * (shake, slide))[:, None, None]
-    rig.slide[:, 1] = 0
-    return rig
+    spin = Spin.empty(np.zeros(20, int), np.array([[3000.0, 400, 300, 0]]))
+    spin.stand[:] = spin.add_stand(Rotation.from_rotvec((0.5, 0, 0)).as_matrix(), np.array([0, -2.0, -3.7]))
+    spin.angle = np.radians(np.arange(20) * 10.0)
+    spin.shake, spin.slide = rng.normal(size=(2, 20, 3)) * (spin.pixel[:2] * (shake, slide))[:, None, None]
+    spin.slide[:, 1] = 0
+    return spin
 
 
 @pytest.mark.parametrize(("shake", "slide"), [(0, 0), (3, 0), (0, 10)])
@@ -39,19 +39,19 @@ def test_adjustment_leaves_a_bas_relief_and_learns_the_wobble(shake, slide):
     start.lenses[0, 0] *= 0.9
     fit = Fit(start, xyz, tracks, Priors(start.lenses, np.array([[0.7, 0, 0, 0]]), np.ones(3)))
     fit = adjust(adjust(fit, 15, least_noise=2), 25)
-    assert np.degrees(np.ptp(fit.rig.angle - truth.angle)) < 0.6
-    assert fit.rig.focal == pytest.approx(3000, rel=0.02)
+    assert np.degrees(np.ptp(fit.spin.angle - truth.angle)) < 0.6
+    assert fit.spin.focal == pytest.approx(3000, rel=0.02)
     assert fit.noise() == pytest.approx(0.2, rel=0.2)
     assert fit.priors.wobble[:2] == pytest.approx((shake, slide), rel=0.4, abs=0.5)
 
 
-def test_a_rig_read_from_poses_gives_them_back():
+def test_a_spin_read_from_poses_gives_them_back():
     truth, frame = ring(2, 20), np.eye(4)
     frame[:3, :3], frame[:3, 3] = Rotation.from_rotvec((2, 1, 0.5)).as_matrix(), (5, -3, 8)
-    rig, rig_from_given = rig_of(truth.poses() @ frame, np.full(20, -1), truth.lens, truth.lenses)
-    assert rig.poses() @ rig_from_given == pytest.approx(truth.poses() @ frame)
-    assert not rig.stand.any()
-    assert np.unwrap(rig.angle - rig.angle[0]) == pytest.approx(truth.angle, abs=0.005)
+    spin, spin_from_given = spin_of(truth.poses() @ frame, np.full(20, -1), truth.lens, truth.lenses)
+    assert spin.poses() @ spin_from_given == pytest.approx(truth.poses() @ frame)
+    assert not spin.stand.any()
+    assert np.unwrap(spin.angle - spin.angle[0]) == pytest.approx(truth.angle, abs=0.005)
 
 
 def planes(own):

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from solids import BOUNDS, Box, Sphere, is_closed, paint, views_of, volume_of
 
 from splatworks.errors import SplatworksError
-from splatworks.meshing import DepthView, choose_voxel, extract_surface, fuse
+from splatworks.meshing import DepthView, ViewStore, extract_surface, fuse
 from splatworks.meshing.cubes import march
 
 BALL = Sphere((0.02, -0.03, 0.01), 0.8)
@@ -76,12 +76,10 @@ def test_floaters_and_gaps_in_a_few_views_are_outvoted(views):
     assert np.abs(BALL.distance(mesh.vertices)).max() < 0.5 * PIXEL
 
 
-@pytest.mark.parametrize("field", ["known", "weight"])
-def test_pixels_can_abstain(views, field):
+def test_pixels_can_abstain(views):
     known = np.ones_like(views[0].depth, bool)
     known[:, 40:64] = False
-    wrong = np.nan if field == "known" else 2.5
-    masked = [replace(v, depth=np.where(known, v.depth, wrong), **{field: known}) for v in views[::2]]
+    masked = [replace(v, depth=np.where(known, v.depth, np.nan), known=known) for v in views[::2]]
     volume = fuse(masked + views[1::2], BOUNDS)
     mesh = extract_surface(volume, close_base=True)
     assert volume_of(mesh) == pytest.approx(4 / 3 * np.pi * 0.8**3, rel=0.01)
@@ -95,12 +93,12 @@ def test_an_object_that_overflows_the_pictures_is_not_carved(views):
 
 def test_far_coordinates_lose_nothing(views):
     far = np.array([5e6, -3e6, 1e3])
-    volume = fuse([replace(v, camera=v.camera.recentred(-far)) for v in views], BOUNDS + far, 0.04)
+    volume = fuse([replace(v, camera=v.camera.recentred(-far)) for v in views], BOUNDS + far, 55)
     assert np.abs(errors(Sphere(far + BALL.centre, 0.8), volume)).max() < 0.1
 
 
 def test_any_field_gives_a_closed_oriented_manifold(views):
-    volume = fuse(views[:3], BOUNDS, 0.08)
+    volume = fuse(views[:3], BOUNDS, 27)
     distances = volume.distances.copy()
     distances[2:] = np.random.default_rng(0).integers(-2, 2, distances[2:].shape)
     mesh = march(replace(volume, distances=distances))
@@ -109,9 +107,10 @@ def test_any_field_gives_a_closed_oriented_manifold(views):
     assert len(np.unique(mesh.vertices, axis=0)) == len(mesh.vertices)
 
 
-def test_the_voxel_is_a_pixel_unless_the_grid_would_be_too_large():
-    assert choose_voxel(0.01, BOUNDS) == 0.01
-    assert choose_voxel(0.001, BOUNDS, 100) == pytest.approx(0.022)
+def test_the_voxel_is_a_pixel_unless_the_grid_would_be_too_large(views):
+    store = ViewStore(views[:1])
+    assert store.voxel_for(BOUNDS) == store.footprint
+    assert store.voxel_for(BOUNDS, 10) == pytest.approx(0.22)
 
 
 def test_bad_input_is_explained(views):
@@ -120,10 +119,6 @@ def test_bad_input_is_explained(views):
         "None of the 0": ([], BOUNDS),
         "None of the 1": ([blank], BOUNDS),
         "hold no space": (views, BOUNDS[::-1]),
-        "Make both positive": (views, BOUNDS, 0.0),
-        "too large": (views[:1], BOUNDS, 1e-5),
-        "View 1 has a `depth`": ([blank, replace(blank, depth=blank.depth.T)], BOUNDS),
-        "View 0 has colours": ([replace(blank, rgb=blank.depth)], BOUNDS),
     }.items():
         with pytest.raises(SplatworksError, match=cause):
             fuse(*arguments)

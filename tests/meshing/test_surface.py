@@ -28,7 +28,7 @@ def rim(mesh):
 
 
 def test_two_objects_stay_and_the_platter_and_crumbs_go(volume):
-    mesh = extract_surface(volume, up=2 * UP, height=HEIGHT + 0.005)
+    mesh = extract_surface(volume, up=UP, height=HEIGHT + 0.005)
     assert groups(mesh.edges, len(mesh.vertices)).max() == 1
     error = np.minimum(BLOCK.distance(mesh.vertices), BALL.distance(mesh.vertices)) / volume.voxel
     assert error.max() < 5.5
@@ -53,11 +53,10 @@ def test_a_closed_base_is_flat_and_watertight(volume, up):
         assert volume_of(mesh) == pytest.approx(0.6 * 0.7 * 0.51 + 2 / 3 * np.pi * 0.22**3, rel=0.02)
 
 
-def test_without_a_plane_the_unseen_underside_is_open_or_closed_nearby():
+def test_without_a_plane_the_unseen_underside_is_closed_nearby():
     volume = fuse(views_of([BLOCK], (20, 50)), BOUNDS)
-    opened, closed = extract_surface(volume), extract_surface(volume, close_base=True)
-    assert rim(opened)[:, 2].max() < HEIGHT + 0.05
-    assert np.abs(BLOCK.distance(opened.vertices)).mean() < 0.3 * volume.voxel
+    closed = extract_surface(volume)
+    assert np.abs(BLOCK.distance(closed.vertices[closed.vertices[:, 2] > HEIGHT])).mean() < 0.3 * volume.voxel
     assert is_closed(closed)
     assert 1 < volume_of(closed) / (0.6 * 0.7 * 0.62) < 1.15
 
@@ -65,18 +64,15 @@ def test_without_a_plane_the_unseen_underside_is_open_or_closed_nearby():
 def test_small_holes_are_filled():
     ball = Sphere((0, 0, 0), 0.8)
     volume = fuse(views_of([ball], (-20, 50)), BOUNDS)
-    assert not is_closed(extract_surface(volume, max_hole=0))
     mesh = extract_surface(volume)
     assert is_closed(mesh)
     assert np.abs(ball.distance(mesh.vertices)).max() < 1.5 * volume.voxel
 
 
-def test_an_empty_result_and_a_bad_plane_are_explained(volume):
+def test_an_empty_result_is_explained(volume):
     for cause, plane in {
         "mesh is empty.*above the height 0.9": {"up": UP, "height": 0.9},
         "mesh is empty.*above the height 0.3": {"up": UP, "height": 0.3},
-        "no plane": {"height": 0},
-        "up direction": {"up": 0 * UP, "height": 0},
     }.items():
         with pytest.raises(SplatworksError, match=cause):
             extract_surface(volume, **plane)

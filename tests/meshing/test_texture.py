@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import ndimage
-from solids import BOUNDS, Box, Sphere, paint, view_of, views_of
+from solids import BOUNDS, Box, Sphere, paint, views_of
 
 from splatworks.errors import SplatworksError
 from splatworks.geometry.mesh import Mesh
-from splatworks.meshing import bake_texture, decimate, extract_surface, fuse
+from splatworks.meshing import ViewStore, bake_texture, extract_surface, fuse
 from splatworks.meshing.atlas import GUTTER, unwrap
+from splatworks.meshing.decimation import decimate
 
 SOLIDS = [Sphere((-0.3, 0, 0), 0.6), Box((0.7, 0.1, 0), (0.15, 0.4, 0.5))]  # each hides some of the other
 
@@ -68,50 +69,52 @@ def test_charts_are_few_unmirrored_apart_and_never_overlap(mesh, shape):
 def test_the_texture_shows_the_paint_and_neither_background_nor_what_hides_it(mesh, views):
     far = np.array([4e6, 0, -2e6])
     moved = (replace(view, camera=view.camera.recentred(-far)) for view in views)
-    error = errors(bake_texture(Mesh(mesh.vertices + far, mesh.faces), moved, max_faces=3000), far)
+    error = errors(bake_texture(Mesh(mesh.vertices + far, mesh.faces), ViewStore(moved), max_faces=3000), far)
     assert error.mean() < 0.012
     assert np.percentile(error, 99.5) < 0.06
 
 
-def test_photos_may_be_finer_than_their_depth(mesh, views):
-    fine = (replace(view, rgb=view_of(SOLIDS, view.camera.resized(250, 231)).rgb) for view in views[::2])
-    textured = bake_texture(mesh, fine, max_faces=3000)
-    assert len(textured.texture) > 256
-    assert errors(textured).mean() < 0.012
+def test_the_number_of_threads_changes_nothing(views, monkeypatch):
+    def meshed(threads):
+        monkeypatch.setattr("splatworks.threads.usable_cores", lambda: threads)
+        volume = fuse(views[::3], BOUNDS)
+        mesh = extract_surface(volume)
+        return mesh.vertices, mesh.rgb, bake_texture(mesh, volume.views, max_faces=2000).texture
+
+    for module in "fusion", "coarse", "colours", "cubes":
+        monkeypatch.setattr(f"splatworks.meshing.{module}._BATCH", 1000)
+    for one, three in zip(meshed(1), meshed(3), strict=True):
+        np.testing.assert_array_equal(one, three)
 
 
 def test_highlights_leave_no_ghosts():
     ball = Sphere((0, 0, 0), 0.8)
     views = views_of([ball], (-60, -30, 0, 30, 60), 12)
     for view in views:  # a lamp beside the lens shines back from just where the view is best
-        view.rgb[42:53, 50:61] = 1
-    assert errors(bake_texture(extract_surface(fuse(views, BOUNDS)), views, max_faces=6000)).max() < 0.1
+        view.rgb[42:53, 50:61] = 255
+    assert errors(bake_texture(extract_surface(fuse(views, BOUNDS)), ViewStore(views), max_faces=6000)).max() < 0.1
 
 
 @pytest.mark.parametrize("coloured", [True, False])
 def test_what_no_photo_shows_comes_from_the_vertices_or_the_neighbours(mesh, views, coloured):
-    grey = [replace(view, rgb=np.full((8, 8, 3), 90, np.uint8)) for view in views[:1]]
+    grey = [replace(view, rgb=np.full_like(view.rgb, 90)) for view in views[:1]]
     mesh = replace(mesh, rgb=np.full_like(mesh.rgb, 200) if coloured else None)
-    texture = bake_texture(mesh, grey, max_faces=3000).texture
+    texture = bake_texture(mesh, ViewStore(grey), max_faces=3000).texture
     assert (texture.min(), texture.max()) == (90, 200 if coloured else 90)
 
 
 def test_bad_input_is_explained(mesh, views):
-    with pytest.raises(SplatworksError, match="has colours"):
-        bake_texture(mesh, [replace(views[0], rgb=None)])
     with pytest.raises(SplatworksError, match="shows the mesh"):
-        bake_texture(replace(mesh, vertices=mesh.vertices + 50), views[:1])
-    with pytest.raises(SplatworksError, match="no surface"):
-        bake_texture(mesh.subset(mesh.areas < 0), views[:1])
+        bake_texture(replace(mesh, vertices=mesh.vertices + 50), ViewStore(views[:1]))
     with pytest.raises(SplatworksError, match="do not fit"):
-        bake_texture(mesh, views[:1], size=16)
+        unwrap(decimate(mesh, 3000), 16, 16)
 
 
 def test_the_background_does_not_creep_in_where_the_last_view_grazes():
     views = [
-        replace(view, rgb=np.where(np.isnan(view.depth)[..., None], 1.0, 0 * view.rgb))
+        replace(view, rgb=np.where(np.isnan(view.depth)[..., None], 255, 0 * view.rgb))
         for view in views_of([Sphere((0, 0, 0), 0.8)], (35,), 18)
     ]
     mesh = extract_surface(fuse(views, BOUNDS), close_base=True)
     assert mesh.rgb.max() < 8
-    assert bake_texture(mesh, views, max_faces=3000).texture.max() < 8
+    assert bake_texture(mesh, ViewStore(views), max_faces=3000).texture.max() < 8

@@ -12,7 +12,7 @@ from splatworks import ScanDesign, rasterize
 from splatworks.capture.types import Lens, Photo, View
 from splatworks.jobs.scan.model import Labelled
 from splatworks.jobs.scan.platter import Samples, find_platter
-from splatworks.jobs.scan.rig import Rig
+from splatworks.jobs.scan.site import Site
 from splatworks.jobs.scan.trainer import TurntableTrainer
 from splatworks.jobs.scan.windows import window_of
 from splatworks.kernels.devices import CPU
@@ -96,10 +96,10 @@ def trainer_for(backend, start, truth, stand, told, true_degrees, design, steps)
     cameras = [turning.seen_from(stand, turning.motion(angle)) for angle in told]
     views = [View(Photo(str(i), lens, camera.cam_from_world), camera) for i, camera in enumerate(cameras)]
     motions = {str(i): turning.motion(angle) for i, angle in enumerate(told)}
-    rig = Rig(np.zeros(3), UP, np.zeros(3), 4.0, 1.5, motions, dict.fromkeys(motions, 0), True, None)
+    site = Site(np.zeros(3), UP, np.zeros(3), 4.0, 1.5, motions, dict.fromkeys(motions, 0), True, None)
     recipe = Recipe(steps, len(start.logits), sh_degree=0, exposure=False, refine_poses=design.refine)
     return TurntableTrainer(
-        backend, start, views, Drawn(backend, truth, stand, true_degrees), recipe, design, rig, None
+        backend, start, views, Drawn(backend, truth, stand, true_degrees), recipe, design, site, None
     )
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from splatworks.errors import SplatworksError
 from splatworks.formats.gltf.container import write_container
-from splatworks.geometry.mesh import TexturedMesh, unit_up
+from splatworks.geometry.mesh import TexturedMesh
 
 _FLOAT, _UNSIGNED_INT = 5126, 5125
 _VERTEX_DATA, _INDEX_DATA = 34962, 34963
@@ -42,8 +42,8 @@ def write_glb(path: Path | str, textured: TexturedMesh, up: np.ndarray) -> None:
     """
     from scipy.spatial.transform import Rotation
 
-    up, mesh = unit_up(up), textured.mesh
-    # Our -y and +z, down and forward, make a half turn about x, which keeps left and right.
+    up, mesh = up / np.linalg.norm(up), textured.mesh
+    # glTF wants an object's front to face +z. Ours, which the first photo shows, faces -z: a half turn about x.
     upside_down = np.allclose(up, (0, -1, 0))
     gltf_from_world = Rotation.from_quat([1, 0, 0, 0]) if upside_down else Rotation.align_vectors([0, 1, 0], up)[0]
     origin = mesh.float32_origin()

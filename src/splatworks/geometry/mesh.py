@@ -5,8 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from splatworks.errors import SplatworksError
-
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
@@ -74,11 +72,3 @@ class TexturedMesh:
     mesh: Mesh
     uv: np.ndarray
     texture: np.ndarray
-
-
-def unit_up(up: np.ndarray) -> np.ndarray:
-    """The direction `up`, (3,), checked and at unit length."""
-    up = np.asarray(up, dtype=np.float64)
-    if up.shape != (3,) or not np.isfinite(up).all() or not up.any():
-        raise SplatworksError(f"The up direction {up.tolist()} cannot be used. Give three finite numbers, not all 0.")
-    return up / np.linalg.norm(up)

@@ -11,6 +11,7 @@ from splatworks.meshing.charts import face_directions, flattened, joined, neighb
 
 GUTTER = 8  # texels between charts, which keeps three levels of a mip-map apart
 _CELL = 4  # texels; charts are placed on a grid of these
+_HALVINGS = 6  # in the search for the scale, which they find to about 2%
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,56 +53,80 @@ def unwrap(mesh: Mesh, size: int, max_size: int) -> Atlas:
     while True:
         while 2 * size <= max_size and 4 * (chart.max() + 1) * (GUTTER + _CELL) ** 2 > size**2:
             size *= 2
-        corners = _packed(flat, chart, size)
+        corners, shelves = _packed(flat, chart, size)
         texel, face = _covered(corners, size)
-        shared = np.bincount(texel)[texel] > 1
-        if not shared.any():
-            return Atlas(size, corners, chart, texel, face)
-        # A chart can wind over itself like a ramp. All but one layer become charts of their own.
-        order = np.lexsort((face[shared], texel[shared]))
-        layer = np.zeros(len(chart), np.int64)
-        lifted = face[shared][order][1:][np.diff(texel[shared][order]) == 0]
-        layer[lifted] = 1
-        chart = joined(2 * chart + layer, pairs)
+        # A chart can wind over itself like a ramp. All but one layer become charts of their own, in the room left.
+        while (lifted := _upper_layers(texel, face, len(chart))).any():
+            chart = joined(2 * chart + lifted, pairs)
+            own = np.unique(chart[lifted], return_inverse=True)[1]
+            turned, boxes = _turned(flat[lifted], own)
+            if (places := shelves.place(boxes)) is None:
+                break
+            corners[lifted] = turned * shelves.scale + places[own, None]
+            new_texel, new_face = _covered(corners[lifted], size)
+            stays = ~lifted[face]
+            texel, face = np.append(texel[stays], new_texel), np.append(face[stays], np.flatnonzero(lifted)[new_face])
+        else:
+            order = face.argsort(kind="stable")
+            return Atlas(size, corners, chart, texel[order], face[order])
 
 
-def _packed(flat: np.ndarray, chart: np.ndarray, size: int) -> np.ndarray:
-    """Corners (F, 3, 2) in texels, with each chart turned and moved, at about the largest scale that fits."""
-    turned, extents = np.empty_like(flat), []
-    for faces in np.split(chart.argsort(), np.bincount(chart).cumsum()[:-1]):
-        points = flat[faces].reshape(-1, 2) - flat[faces[0], 0]
-        _, (width, height), degrees = cv2.minAreaRect(points.astype(np.float32))
-        angle = np.radians(degrees + 90 * (height > width))
-        points = points @ [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
-        turned[faces] = (points - points.min(0)).reshape(-1, 3, 2)
-        extents.append(np.ptp(points, axis=0))
-    boxes = np.array(extents)
-    fits, fails, places = 0.0, size / max(np.sqrt(boxes.prod(1).sum()), boxes.max()), None
-    for _ in range(8):
-        scale = (fits + fails) / 2
-        found = _shelved(np.ceil((boxes * scale + GUTTER) / _CELL).astype(int), size // _CELL)
-        fits, fails, places = (fits, scale, places) if found is None else (scale, fails, found)
-    if places is None:
-        raise SplatworksError(
-            f"The mesh's {len(boxes):,} charts do not fit a texture of {size} x {size}. "
-            "Use a larger texture or fewer faces."
-        )
-    return turned * fits + (places * _CELL + GUTTER / 2)[chart, None]
+def _upper_layers(texel: np.ndarray, face: np.ndarray, count: int) -> np.ndarray:
+    """Which faces (count,) cover a texel that an earlier face covers too."""
+    shared, lifted = np.bincount(texel)[texel] > 1, np.zeros(count, bool)
+    texel, face = texel[shared], face[shared]
+    order = np.lexsort((face, texel))
+    lifted[face[order][1:][np.diff(texel[order]) == 0]] = True
+    return lifted
 
 
-def _shelved(boxes: np.ndarray, side: int) -> np.ndarray | None:
-    """Places (N, 2) for whole boxes (N, 2) in a square, or None. Tallest first, each on the first shelf with room."""
-    places, shelves = np.empty_like(boxes), [[0, 0, side, side]]  # free rectangles: x, y, width, height
-    for index in np.lexsort(-boxes.T).tolist():
-        width, height = boxes[index].tolist()
-        at = next((at for at, free in enumerate(shelves) if free[2] >= width and free[3] >= height), None)
-        if at is None:
-            return None
-        x, y, room, headroom = shelves[at]
-        places[index] = x, y
-        parts = [x + width, y, room - width, height], [x, y + height, room, headroom - height]
-        shelves[at : at + 1] = [part for part in parts if min(part[2:]) * _CELL > GUTTER]
-    return places
+class _Shelves:
+    """The free room of a texture of that `size`, for charts with `scale` texels to a unit."""
+
+    def __init__(self, size: int, scale: float) -> None:
+        self.scale, self._free = scale, [[0, 0, size // _CELL, size // _CELL]]  # x, y, width and height, in cells
+
+    def place(self, boxes: np.ndarray) -> np.ndarray | None:
+        """Texels (N, 2) at which boxes (N, 2) start, or None. Tallest first, each on the first shelf with room."""
+        cells = np.ceil((boxes * self.scale + GUTTER) / _CELL).astype(int)
+        order, places = np.lexsort(-cells.T), []
+        for width, height in cells[order].tolist():
+            at = next((at for at, free in enumerate(self._free) if free[2] >= width and free[3] >= height), None)
+            if at is None:
+                return None
+            x, y, room, headroom = self._free[at]
+            places.append((x, y))
+            parts = [x + width, y, room - width, height], [x, y + height, room, headroom - height]
+            self._free[at : at + 1] = [part for part in parts if min(part[2:]) * _CELL > GUTTER]
+        return np.array(places)[order.argsort()] * _CELL + GUTTER / 2
+
+
+def _packed(flat: np.ndarray, chart: np.ndarray, size: int) -> tuple[np.ndarray, _Shelves]:
+    """Corners (F, 3, 2) in texels, at about the largest scale at which all charts fit, and the room that is left."""
+    turned, boxes = _turned(flat, chart)
+    fits, fails, best = 0.0, size / max(np.sqrt(boxes.prod(1).sum()), boxes.max()), None
+    for _ in range(_HALVINGS):
+        shelves = _Shelves(size, (fits + fails) / 2)
+        if (places := shelves.place(boxes)) is None:
+            fails = shelves.scale
+        else:
+            fits, best = shelves.scale, (places, shelves)
+    if best is None:
+        raise SplatworksError(f"The mesh's {len(boxes):,} charts do not fit a texture of {size} x {size}.")
+    return turned * fits + best[0][chart, None], best[1]
+
+
+def _turned(flat: np.ndarray, chart: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Corners (F, 3, 2) within each chart's smallest box, laid on its long side, and the boxes' sizes (C, 2)."""
+    order, counts = chart.argsort(kind="stable"), 3 * np.bincount(chart)
+    points, starts = flat[order].reshape(-1, 2), counts.cumsum() - counts
+    points = points - points[starts].repeat(counts, 0)
+    rectangles = map(cv2.minAreaRect, np.split(points.astype(np.float32), starts[1:]))
+    angles = np.radians([degrees + 90 * (height > width) for _, (width, height), degrees in rectangles])
+    laid = points @ (1, 1j) * np.exp(-1j * angles).repeat(counts)
+    points = np.column_stack([laid.real, laid.imag])
+    points -= np.minimum.reduceat(points, starts).repeat(counts, 0)
+    return points.reshape(-1, 3, 2)[order.argsort()], np.maximum.reduceat(points, starts)
 
 
 def _covered(corners: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -33,11 +33,13 @@ def groups(pairs: np.ndarray, count: int) -> np.ndarray:
 
 def relaxed(mesh: Mesh, values: np.ndarray, loose: np.ndarray, rounds: int) -> np.ndarray:
     """Values (V, C) in which those of the `loose` (V,) vertices have `rounds` times become their neighbours' mean."""
-    edges = Mesh(mesh.vertices, mesh.faces[loose[mesh.faces].any(1)]).edges
+    edges, values = Mesh(mesh.vertices, mesh.faces[loose[mesh.faces].any(1)]).edges, values.astype(np.float64)
     links = sparse.csr_array((np.ones(len(edges)), tuple(edges.T)), (len(values),) * 2)[loose]
-    counts, values = links.sum(1)[:, None], values.astype(np.float64)
+    counts, among, own = links.sum(1)[:, None], links[:, loose], values[loose]
+    from_others = links @ values - among @ own
     for _ in range(rounds):
-        values[loose] = (links @ values + values[loose]) / (counts + 1)
+        own = (among @ own + from_others + own) / (counts + 1)
+    values[loose] = own
     return values
 
 

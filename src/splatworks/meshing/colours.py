@@ -1,7 +1,8 @@
 """What views show of points on a surface, and colours for the vertices of a mesh."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from splatworks.geometry.mesh import Mesh
 from splatworks.meshing.cleaning import relaxed
 from splatworks.meshing.views import Crop, look_up
 from splatworks.meshing.volume import Volume
+from splatworks.threads import in_threads
 
 _FADE = 4.0  # pixels from an edge in depth over which colours come to be trusted
 SEEN = 0.2  # the evidence, summed over views, from which a point counts as seen
@@ -47,8 +49,12 @@ class Sighting:
         """(M,), 1 for a clear look head-on. Glimpses along a silhouette add up to little, unlike those of a spine."""
         return np.square(self.facing) * np.maximum(self.trust, 0.15)
 
+    def colours(self, rgb: np.ndarray) -> np.ndarray:
+        """(M, 3) from a picture of the crop's size."""
+        return look_up(rgb, self.x, self.y, linear=True)
 
-class Viewer:
+
+class Visibility:
     """Tells which points a crop shows: those that face it and lie within `tolerance` of its depth."""
 
     def __init__(self, crop: Crop, tolerance: float) -> None:
@@ -60,7 +66,7 @@ class Viewer:
             smooth &= joined & np.roll(joined, 1, axis)
         # Pixels at an edge mix in what lies behind. They keep a little trust, for parts that are all edge.
         inwards = np.minimum(cv2.distanceTransform(smooth.view(np.uint8), cv2.DIST_L2, 3) / _FADE, 1)
-        self._trust = (inwards * inwards + 1e-3) * crop.weight * np.float32(1 / 255)
+        self._trust = inwards * inwards + 1e-3
 
     def sight(self, points: np.ndarray, normals: np.ndarray | None = None) -> Sighting:
         """For float32 points and unit normals (3, N). Without normals, all points count as seen head-on."""
@@ -76,11 +82,6 @@ class Viewer:
         x, y, density = x[shown], y[shown], np.square(self._crop.focal / z[shown])
         return Sighting(index[shown], x, y, facing[shown], density, look_up(self._trust, x, y))
 
-    def colours(self, seen: Sighting, rgb: np.ndarray) -> np.ndarray:
-        """(M, 3) from the crop's colours, or from a picture of their size."""
-        (scale_x, scale_y), (shift_x, shift_y) = self._crop.rgb_from_crop.tolist()
-        return look_up(rgb, seen.x * scale_x + shift_x, seen.y * scale_y + shift_y, linear=True)
-
 
 def columns(vectors: np.ndarray) -> np.ndarray:
     """(N, C) as contiguous float32 (C, N)."""
@@ -91,15 +92,20 @@ def observe(mesh: Mesh, volume: Volume) -> tuple[np.ndarray, np.ndarray | None]:
     """For a mesh in grid positions: which vertices (V,) any view shows, and their colours (V, 3) if views have any."""
     points, normals = columns(mesh.vertices), columns(mesh.normals)
     sightings, sums = np.zeros(len(mesh.vertices), np.float32), np.zeros((4, len(mesh.vertices)), np.float32)
-    for crop in volume.views.read(volume.origin, volume.voxel, colours=True):
-        viewer = Viewer(crop, volume.tolerance)
-        for start in range(0, len(sightings), _BATCH):
-            part = slice(start, start + _BATCH)
-            seen = viewer.sight(points[:, part], normals[:, part])
-            sightings[part][seen.index] += seen.evidence
-            if crop.rgb is not None:
-                for total, value in zip(sums[:, part], (*viewer.colours(seen, crop.rgb).T, 1), strict=True):
-                    total[seen.index] += seen.quality * value
+
+    def add(visibility: Visibility, rgb: np.ndarray | None, start: int) -> None:
+        part = slice(start, start + _BATCH)
+        seen = visibility.sight(points[:, part], normals[:, part])
+        sightings[part][seen.index] += seen.evidence
+        if rgb is not None:
+            for total, value in zip(sums[:, part], (*seen.colours(rgb).T, 1), strict=True):
+                total[seen.index] += seen.quality * value
+
+    def adder(_: int, crop: Crop) -> Callable[[int], None]:
+        return partial(add, Visibility(crop, volume.tolerance), crop.rgb)
+
+    for add_view in volume.views.each(adder, volume.origin, volume.voxel):
+        in_threads(add_view, range(0, len(sightings), _BATCH))
     # Steps in an unseen region catch the odd grazing ray, so a vertex goes with its neighbourhood.
     shown = relaxed(mesh, np.minimum(sightings, 2 * SEEN)[:, None], sightings < 4 * SEEN, 6)[:, 0] > SEEN
     if not (painted := (sums[3] > 0) & (sightings > SEEN) & shown).any():

@@ -7,6 +7,7 @@ import numpy as np
 
 from splatworks.geometry.mesh import Mesh
 from splatworks.meshing.volume import BLOCK, INSIDE, OUTSIDE, Volume
+from splatworks.threads import in_threads
 
 _CORNERS = list(product((0, 1), repeat=3))
 _BATCH = 8192  # blocks
@@ -26,20 +27,25 @@ def march(volume: Volume) -> Mesh:
     strides = np.array([volume.shape[1] * volume.shape[2], volume.shape[2], 1])
     starts, axes, counts = _cases()
     edge_keys = starts @ strides * 3 + axes
-    parts = [np.empty((0, 3), np.int64)]
-    for first in range(0, len(blocks), _BATCH):
+
+    def triangles(first: int) -> np.ndarray:
+        """(N, 3), with each corner as the key of the edge that it lies on."""
         batch = blocks[first : first + _BATCH]
         cases = _cube_cases(volume, np.stack([rows[*batch.T] for rows in ahead], 1))
         block, *cube = np.nonzero((cases > 0) & (cases < 255))
         case = cases[block, *cube]
         keys = (batch[block] * BLOCK + np.stack(cube, 1)) @ strides * 3
         owner, triangle = np.nonzero(np.arange(axes.shape[1]) < counts[case, None])
-        parts.append(keys[owner, None] + edge_keys[case[owner], triangle])
-    keys, faces = np.unique(np.concatenate(parts), return_inverse=True)
+        return keys[owner, None] + edge_keys[case[owner], triangle]
+
+    parts = [np.empty((0, 3), np.int64), *in_threads(triangles, range(0, len(blocks), _BATCH))]
+    keys = np.sort(np.concatenate(parts), None)  # with a search, several times as fast as np.unique's inverse
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    faces = np.concatenate(in_threads(keys.searchsorted, parts))
     start = np.stack(np.unravel_index(keys // 3, tuple(volume.shape)), 1)
     step = np.eye(3)[keys % 3]
     here, there = volume.at(start), volume.at(start + step)
-    return Mesh(start + step * (here / (here - there)).clip(_APART, 1 - _APART)[:, None], faces.reshape(-1, 3))
+    return Mesh(start + step * (here / (here - there)).clip(_APART, 1 - _APART)[:, None], faces)
 
 
 def _cube_cases(volume: Volume, rows: np.ndarray) -> np.ndarray:

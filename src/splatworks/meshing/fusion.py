@@ -1,53 +1,37 @@
 """Fusing depth maps into a signed distance field."""
 
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import cv2
 import numpy as np
-import torch
 from scipy import ndimage
 
 from splatworks.errors import SplatworksError
-from splatworks.meshing.survey import survey
-from splatworks.meshing.views import Crop, DepthView, ViewStore, look_up
+from splatworks.meshing.coarse import coarse_grid
+from splatworks.meshing.views import RESOLUTION, Crop, DepthView, ViewStore, look_up
 from splatworks.meshing.volume import BLOCK, FAR, INSIDE, MIDDLE, OFFSETS, OUTSIDE, Volume
 from splatworks.progress import task
+from splatworks.threads import in_threads
 
-RESOLUTION = 512  # the most voxels along the longest side, unless the caller asks for more
-_MAX_SAMPLES = 1100**3
 _BATCH = 1024  # blocks whose arrays stay in the cache
 _GRAZING = 0.25  # the least cosine by which a distance along the ray is shortened
 
-
-def choose_voxel(footprint: float, points: np.ndarray, resolution: int = RESOLUTION) -> float:
-    """A voxel as wide as a pixel's `footprint` on the object, but with at most `resolution` across points (N, 3)."""
-    return max(footprint, float(np.ptp(points, axis=0).max()) / resolution)
+_Batch = Callable[[], None]
 
 
-def fuse(
-    views: Iterable[DepthView], bounds: np.ndarray, voxel: float | None = None, *, resolution: int = RESOLUTION
-) -> Volume:
+def fuse(views: Iterable[DepthView], bounds: np.ndarray, resolution: int = RESOLUTION) -> Volume:
     """The solid that the views show within `bounds` (2, 3), the least and greatest world coordinates.
 
-    `views` is read once, and only one view is in memory at a time. Without a `voxel`, `choose_voxel` picks it.
+    `views` is read once. The voxel is a pixel's footprint, with at most `resolution` along the bounds.
     """
-    bounds = np.asarray(bounds, dtype=np.float64)
-    if bounds.shape != (2, 3) or not np.isfinite(bounds).all() or (bounds[1] <= bounds[0]).any():
+    if not np.isfinite(bounds).all() or (bounds[1] <= bounds[0]).any():
         raise SplatworksError(f"The bounds {bounds.tolist()} hold no space. Give the least and the greatest corner.")
-    if resolution < 1 or not (voxel is None or 0 < voxel < np.inf):
-        raise SplatworksError(f"A voxel of {voxel} at a resolution of {resolution} makes no grid. Make both positive.")
     store = ViewStore(views)
-    voxel = choose_voxel(store.footprint, bounds, resolution) if voxel is None else float(voxel)
+    voxel = store.voxel_for(bounds, resolution)
     # Around the bounds lie half a block of slack and a block that stays outside.
     origin, sides = bounds[0] - 1.5 * BLOCK * voxel, np.ceil((bounds[1] - bounds[0]) / (BLOCK * voxel)) + 3
-    if sides.prod() * BLOCK**3 > _MAX_SAMPLES:
-        raise SplatworksError(
-            f"A voxel of {voxel:.3g} needs a grid of {' x '.join(f'{n * BLOCK:.0f}' for n in sides)}, "
-            "which is too large. Use a larger voxel or tighter bounds."
-        )
-    coarse = survey(store.read(origin, voxel), tuple(int(n) for n in sides), len(store))
+    coarse = coarse_grid(store, origin, voxel, tuple(int(n) for n in sides))
     inner = np.pad(np.ones(np.subtract(coarse.solid.shape, 2), bool), 1)
     # Where solid meets empty with no surface seen, silhouettes close the object.
     border = ndimage.maximum_filter(coarse.solid, 3) & ~ndimage.minimum_filter(coarse.solid, 3)
@@ -55,9 +39,9 @@ def fuse(
     sampled = inner & (coarse.measured | (border & ndimage.maximum_filter(unseen, 3)))
     blocks = np.argwhere(sampled)
     sums = _Sums(blocks, np.linalg.eigh(coarse.spread[sampled.ravel()])[1][:, :, -1], coarse.tolerance)
-    with task("Fusing depth", len(store)) as update, ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        for done, crop in enumerate(store.read(origin, voxel), 1):
-            sums.add(crop, pool)
+    with task("Fusing depth", len(store)) as update:
+        for done, batches in enumerate(store.each(lambda _, crop: sums.batches(crop), origin, voxel), 1):
+            in_threads(lambda add: add(), batches)
             update(done)
     quorums = ndimage.maximum_filter(coarse.quorum, 3)[sampled]
     rows = np.where(coarse.solid & inner, np.int32(INSIDE), np.int32(OUTSIDE))
@@ -81,28 +65,28 @@ class _Sums:
         self._weights, self._totals = np.zeros((2, 2, len(blocks), BLOCK**3), np.float32)
         self._free = np.zeros((len(blocks), BLOCK**3), np.float32)
 
-    def add(self, crop: Crop, pool: ThreadPoolExecutor) -> None:
+    def batches(self, crop: Crop) -> list[_Batch]:
+        """The calls that add a view. Those of one view touch different blocks, so they may run together."""
         middles = self._corners + MIDDLE
         x, y, z, framed = crop.project(middles)
         framed &= z > 2 * BLOCK
         if not framed.any():
-            return
+            return []
         # Blocks well behind everything around their pixel learn nothing, and they are about half of all.
         side = 2 * min(int(BLOCK * 0.7 * crop.focal / np.median(z[framed])) + 1, 32) + 1
         farthest = look_up(cv2.dilate(crop.depth, np.ones((side, side), np.uint8)), x, y)
         blocks = np.flatnonzero(framed & (z < farthest + BLOCK + 1.5 * self._tolerance))
         sides = ((crop.camera.center.astype(np.float32)[:, None] - middles) * self._axes).sum(0) > 0
-        work = partial(self._add_blocks, crop.crop_from_world, *_tangent_planes(crop), sides.astype(np.intp))
-        list(pool.map(work, [blocks[start : start + _BATCH] for start in range(0, len(blocks), _BATCH)]))
+        add = partial(self._add_blocks, crop.crop_from_world, _tangent_planes(crop), sides.astype(np.intp))
+        return [partial(add, blocks[start : start + _BATCH]) for start in range(0, len(blocks), _BATCH)]
 
-    def _add_blocks(
-        self, matrix: np.ndarray, planes: np.ndarray, trust: np.ndarray, sides: np.ndarray, blocks: np.ndarray
-    ) -> None:
+    def _add_blocks(self, matrix: np.ndarray, planes: np.ndarray, sides: np.ndarray, blocks: np.ndarray) -> None:
+        # Distances are to each pixel's tangent plane, and weigh by the squared cosine of incidence.
         corners, offsets = matrix[:, :3] @ self._corners[:, blocks] + matrix[:, 3:], matrix[:, :3] @ OFFSETS
         x, y, z = (corners[:, :, None] + offsets[:, None]).reshape(3, -1)
         x /= z
         y /= z
-        plane, weight = look_up(planes, x, y), look_up(trust, x, y)
+        plane = look_up(planes, x, y)
         distance = plane[:, 0] * x
         distance += plane[:, 1] * y
         distance += plane[:, 2]
@@ -110,11 +94,8 @@ class _Sums:
         distance *= plane[:, 3]
         distance *= 1 / self._tolerance
         distance.clip(-1, 1, out=distance)
-        free = (2 * distance - 1).clip(0, 1)
-        free *= weight
-        self._free[blocks] += free.reshape(len(blocks), -1)
-        window = (1 - distance * distance) * plane[:, 3]
-        weight *= window * window
+        self._free[blocks] += (2 * distance - 1).clip(0, 1).reshape(len(blocks), -1)
+        weight = np.square((1 - distance * distance) * plane[:, 3])
         distance *= weight
         self._weights[sides[blocks], blocks] += weight.reshape(len(blocks), -1)
         self._totals[sides[blocks], blocks] += distance.reshape(len(blocks), -1)
@@ -122,7 +103,8 @@ class _Sums:
     def distances(self, quorums: np.ndarray) -> np.ndarray:
         """(B, 64) in voxels, if each block discounts `quorums` (B,) of the views that see through it."""
         found = np.empty_like(self._free)
-        for start in range(0, len(found), _BATCH):
+
+        def fill(start: int) -> None:
             part = np.s_[..., start : start + _BATCH, :]
             quorum = quorums[:, None][part]
             weights, free = self._weights[part], self._free[part] - quorum
@@ -137,11 +119,13 @@ class _Sums:
             support = 2 * weights.sum(0)
             veto = (free - support) / (np.abs(free) + support + 1e-9)
             found[part] = np.where(veto > 0, np.maximum(distance, veto), distance)
+
+        in_threads(fill, range(0, len(found), _BATCH))
         return found
 
 
-def _tangent_planes(crop: Crop) -> tuple[np.ndarray, np.ndarray]:
-    """Per pixel (h, w, 4): a, b and c of the depth a x + b y + c nearby, and the cosine of incidence; and trust (h, w).
+def _tangent_planes(crop: Crop) -> np.ndarray:
+    """Per pixel (h, w, 4): a, b and c of the depth a x + b y + c nearby, and the cosine of incidence.
 
     A pixel's own plane gives depth between pixel centres without mixing in a neighbour from across an edge.
     """
@@ -153,6 +137,4 @@ def _tangent_planes(crop: Crop) -> tuple[np.ndarray, np.ndarray]:
     tilt_x, tilt_y = along_x * inverse, along_y * inverse
     # Not cv2.magnitude, whose last bit depends on where its arrays lie in memory.
     cosine = 1 / np.sqrt((fx * tilt_x) ** 2 + (fy * tilt_y) ** 2 + (1 + (x - cx) * tilt_x + (y - cy) * tilt_y) ** 2)
-    trust = crop.weight * np.float32(1 / 255)
-    planes = [along_x, along_y, crop.depth - along_x * x - along_y * y, np.maximum(cosine, _GRAZING)]
-    return cv2.merge(planes), trust
+    return cv2.merge([along_x, along_y, crop.depth - along_x * x - along_y * y, np.maximum(cosine, _GRAZING)])

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from splatworks.errors import SplatworksError
-from splatworks.geometry.mesh import Mesh, unit_up
+from splatworks.geometry.mesh import Mesh
 from splatworks.meshing.cleaning import above, groups, relaxed
 from splatworks.meshing.colours import observe
 from splatworks.meshing.cubes import march
@@ -25,25 +25,24 @@ def extract_surface(
     skirt: float = 0.0,
     close_base: bool = False,
     min_piece: float = 0.03,
-    max_hole: float = 0.05,
 ) -> Mesh:
     """The object's surface in the world frame, with vertex colours if the views had any.
 
+    Regions that no view shows follow the silhouettes, smoothed. Without a plane they also stay within the convex hull
+    of what was seen.
+
     Args:
         volume: from `fuse`.
-        up: (3,) the normal of the plane that the object stands on.
-        height: everything at or below this height along the unit `up` goes. None cuts nothing.
+        up: (3,) the unit normal of the plane that the object stands on.
+        height: everything at or below this height along `up` goes. None cuts nothing.
         skirt: what lies flatter than this on the plane goes too, except beneath something taller.
         close_base: make a watertight solid, with a flat base on the plane if there is one.
         min_piece: pieces with less than this share of the largest one's seen area go.
-        max_hole: regions that no view shows stay closed up to this share of the whole area. 1 keeps them all.
     """
     if height is None:
         mesh, heights = march(_within_hull(volume)), None
     else:
-        if up is None or not np.isfinite(height):
-            raise SplatworksError(f"A height of {height} gives no plane to cut at. Give a finite height and `up`.")
-        up = unit_up(up)
+        assert up is not None
         level = float(height - up @ volume.origin) / volume.voxel
         mesh = march(_standing(volume, up, level, 0 if close_base else 2, max(skirt / volume.voxel, _SKIRT_HEIGHT)))
         if not close_base:
@@ -55,8 +54,6 @@ def extract_surface(
     # Silhouettes alone leave steps. The base and the rim of a cut stay where they are.
     loose = ~shown if heights is None else ~shown & (heights > 0.01)
     keep = _substantial(mesh, shown, heights, up, min_piece)
-    if not close_base:
-        keep &= ~_large_holes(mesh, shown, max_hole * mesh.areas[keep].sum())
     if not keep.any():
         raise _nothing(height)
     mesh = Mesh(relaxed(mesh, mesh.vertices, loose, 40), mesh.faces, rgb).subset(keep)
@@ -111,7 +108,7 @@ def _substantial(
     mesh: Mesh, shown: np.ndarray, heights: np.ndarray | None, up: np.ndarray | None, min_piece: float
 ) -> np.ndarray:
     """The faces (F,) of pieces that are neither crumbs, nor cavities, nor flat on the plane."""
-    piece = groups(mesh.edges, len(mesh.vertices))
+    piece = groups(mesh.faces[:, [0, 1, 1, 2]].reshape(-1, 2), len(mesh.vertices))
     first = mesh.faces[:, 0]
     areas = np.bincount(piece[first], mesh.areas * shown[first])
     # Measured from a point on the plane, the missing base of a cut piece adds nothing to its volume.
@@ -122,10 +119,3 @@ def _substantial(
         np.maximum.at(tops, piece, heights)
         areas[tops < max(_FLAT * tops[areas >= min_piece * areas.max()].max(), 2 * _SKIRT_HEIGHT)] = 0
     return ((areas > 0) & (areas >= min_piece * areas.max()))[piece[first]]
-
-
-def _large_holes(mesh: Mesh, shown: np.ndarray, max_area: float) -> np.ndarray:
-    """The faces (F,) of the regions over `max_area` that no view shows."""
-    unseen = ~shown[mesh.faces].any(1)
-    region = groups(Mesh(mesh.vertices, mesh.faces[unseen]).edges, len(shown))[mesh.faces[:, 0]]
-    return unseen & (np.bincount(region, mesh.areas * unseen)[region] > max_area)

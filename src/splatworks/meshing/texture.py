@@ -1,6 +1,9 @@
-"""Baking photos into a texture."""
+"""Baking photos into a texture.
 
-from collections.abc import Iterable
+Each vertex blends its best views, and each texel is checked against each view's depth. Where no view shows a texel, it
+has the vertices' colour.
+"""
+
 from dataclasses import replace
 
 import cv2
@@ -10,69 +13,64 @@ from scipy import ndimage
 from splatworks.errors import SplatworksError
 from splatworks.geometry.mesh import Mesh, TexturedMesh
 from splatworks.meshing.atlas import Atlas, runs, unwrap
-from splatworks.meshing.colours import SEEN, Viewer, columns, filled
+from splatworks.meshing.colours import SEEN, Sighting, Visibility, columns, filled
 from splatworks.meshing.decimation import decimate
-from splatworks.meshing.fusion import choose_voxel
-from splatworks.meshing.views import Crop, DepthView, ViewStore
+from splatworks.meshing.views import Crop, ViewStore
 from splatworks.progress import task
+from splatworks.threads import in_threads
 
 _CANDIDATES, _BLENDED = 12, 5  # views per vertex: those that vote on its colour, and those that paint it
 _TOLERANCE = 5.0  # voxels between the mesh and the depth of a view that sees it
 _ODD = 25.0  # levels of 255 from the other views' colour at which a view's say falls to an eighth
 _GREY = np.full(3, 1 / 3, np.float32)
-_SIZES = 256, 2048  # of a texture that is sized from the photos
+_SIZES = 256, 2048  # the least and the largest side of a texture
 _FILL = 0.5  # about the share of a texture that charts cover
 
+_Stroke = tuple[np.ndarray, np.ndarray | float, np.ndarray]  # texels (T,), their weights (T,) and colours (3, T)
 
-def bake_texture(
-    mesh: Mesh, views: Iterable[DepthView], *, max_faces: int = 100_000, size: int | None = None
-) -> TexturedMesh:
+
+def bake_texture(mesh: Mesh, views: ViewStore, max_faces: int = 100_000) -> TexturedMesh:
     """The mesh with at most about `max_faces`, unwrapped and painted from the views' `rgb`.
 
-    `views` is read once, one at a time, and their depth tells what is hidden. Without a `size`, the texture's side is
-    the power of two up to 2048 that gives a texel for each pixel of the photos.
+    The texture's side is the power of two up to 2048 that gives a texel for each pixel of the views.
     """
-    if not mesh.areas.any():
-        raise SplatworksError("The mesh has no surface, so it cannot be textured. Check the step that made it.")
-    if max_faces < 4 or (size is not None and size < 16):
-        raise SplatworksError(f"{max_faces} faces and a texture of {size} are too few. Allow at least 4 and 16.")
-    store = ViewStore(views)
-    if not store.coloured:
-        raise SplatworksError("None of the views has colours, so there is nothing to bake. Give each its `rgb`.")
     mesh = decimate(mesh, max_faces)
-    origin, unit = mesh.vertices.mean(0), choose_voxel(store.footprint, mesh.vertices)
+    origin, unit = mesh.vertices.mean(0), views.voxel_for(mesh.vertices)
     local = Mesh((mesh.vertices - origin) / unit, mesh.faces)
-    chosen, shares, rgb, detail = _choose_views(local, store.read(origin, unit, colours=True))
+    chosen, shares, rgb = _choose_views(local, views, origin, unit)
     if not (painted := shares.sum(1) > 0).any():
         raise SplatworksError("None of the views shows the mesh. Give views whose cameras are in the mesh's frame.")
     rgb = filled(local, rgb, painted) if mesh.rgb is None else np.where(painted[:, None], rgb, mesh.rgb)
-    needed = np.sqrt(mesh.areas.sum() / _FILL) * detail / store.footprint
-    atlas = unwrap(local, size or int(np.clip(2 ** np.ceil(np.log2(needed)), *_SIZES)), size or _SIZES[1])
+    needed = np.sqrt(mesh.areas.sum() / _FILL) / views.footprint
+    atlas = unwrap(local, int(np.clip(2 ** np.ceil(np.log2(needed)), *_SIZES)), _SIZES[1])
     canvas = _Canvas(local, atlas, rgb)
-    with task("Baking the texture", len(store)) as update:
-        for index, crop in enumerate(store.read(origin, unit, colours=True)):
-            canvas.paint(crop, (shares * (chosen == index)).sum(1))
-            update(index + 1)
+    paints = views.each(lambda index, crop: canvas.strokes(crop, (shares * (chosen == index)).sum(1)), origin, unit)
+    with task("Baking the texture", len(views)) as update:
+        for done, strokes in enumerate(paints, 1):
+            in_threads(canvas.add, strokes)
+            update(done)
     return TexturedMesh(replace(mesh, rgb=rgb.round().astype(np.uint8)), atlas.corners / atlas.size, canvas.finished())
 
 
-def _choose_views(mesh: Mesh, crops: Iterable[Crop]) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Each vertex's best views and their shares (V, K), its colour (V, 3); and photo pixels per depth pixel."""
+def _choose_views(
+    mesh: Mesh, views: ViewStore, origin: np.ndarray, unit: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For a mesh that counts from `origin` in `unit`s: the vertices' best views, shares (V, K) and colours (V, 3)."""
     points, normals, count = columns(mesh.vertices), columns(mesh.normals), len(mesh.vertices)
     chosen, quality = np.full((count, _CANDIDATES), -1), np.zeros((count, _CANDIDATES), np.float32)
-    colours, detail = np.zeros((count, _CANDIDATES, 3), np.float32), 0.0
-    evidence = np.zeros(count, np.float32)
-    for index, crop in enumerate(crops):
-        if crop.rgb is None:
-            continue
-        scale, viewer = crop.rgb_from_crop[0].mean(), Viewer(crop, _TOLERANCE)
-        detail, seen = max(detail, scale), viewer.sight(points, normals)
+    colours, evidence = np.zeros((count, _CANDIDATES, 3), np.float32), np.zeros(count, np.float32)
+
+    def look(_: int, crop: Crop) -> tuple[Sighting, np.ndarray]:
+        assert crop.rgb is not None
+        seen = Visibility(crop, _TOLERANCE).sight(points, normals)
+        return seen, seen.colours(cv2.blur(crop.rgb, (3, 3)))
+
+    for index, (seen, shown) in enumerate(views.each(look, origin, unit)):
         evidence[seen.index] += seen.evidence
-        worst = quality[seen.index].argmin(1)
+        worst = quality.take(seen.index, 0).argmin(1)
         better = seen.quality > quality[seen.index, worst]
         slot = seen.index[better], worst[better]
-        chosen[slot], quality[slot] = index, seen.quality[better]
-        colours[slot] = viewer.colours(seen, cv2.blur(crop.rgb, (2 * round(scale) + 1,) * 2))[better]
+        chosen[slot], quality[slot], colours[slot] = index, seen.quality[better], shown[better]
     # Highlights move from view to view, so they lie far from the colour that most views give.
     order = colours.sum(2).argsort(1)
     votes = np.sqrt(np.take_along_axis(quality, order, 1)).cumsum(1)
@@ -82,7 +80,7 @@ def _choose_views(mesh: Mesh, crops: Iterable[Crop]) -> tuple[np.ndarray, np.nda
     shares = (shares - 0.999 * np.sort(shares, 1)[:, -_BLENDED - 1, None]).clip(0)
     shares /= np.maximum(shares.sum(1, keepdims=True), 1e-30)
     shares[(shares < 0.01) | (evidence[:, None] <= SEEN)] = 0
-    return chosen, shares, np.einsum("vk,vkc->vc", shares, colours) / shares.sum(1, keepdims=True).clip(0.5), detail
+    return chosen, shares, np.einsum("vk,vkc->vc", shares, colours) / shares.sum(1, keepdims=True).clip(0.5)
 
 
 class _Canvas:
@@ -107,30 +105,37 @@ class _Canvas:
     def _batches(self, faces: np.ndarray) -> list[np.ndarray]:
         return np.array_split(faces, 1 + int(np.diff(self._bounds)[faces].sum()) // 32768)
 
-    def paint(self, crop: Crop, shares: np.ndarray) -> None:
-        """Add a view, with the `shares` (V,) that it has at the vertices."""
+    def strokes(self, crop: Crop, shares: np.ndarray) -> list[_Stroke]:
+        """What a view paints, given the `shares` (V,) that it has at the vertices. No two have a texel in common."""
         if crop.rgb is None or not shares.any():
-            return
-        viewer = Viewer(crop, _TOLERANCE)
+            return []
+        visibility, strokes = Visibility(crop, _TOLERANCE), []
         values = columns(np.column_stack([self._mesh.vertices, shares, self._rgb @ _GREY]))
         for faces in self._batches(np.flatnonzero((shares > 0)[self._mesh.faces].any(1))):
             texels, found = self._spread(values, faces)
-            seen = viewer.sight(found[:3])
+            seen = visibility.sight(found[:3])
             share, usual = found[3:].take(seen.index, 1)
-            colours = viewer.colours(seen, crop.rgb)
+            colours = seen.colours(crop.rgb)
             # This catches glints between vertices. Bright paint loses nothing, because every view has it.
             glint = (colours @ _GREY - usual).clip(0) / _ODD
-            self._add(texels.take(seen.index), share.clip(0) * seen.trust / (1 + glint * glint), colours.T)
+            weight = share.clip(0) * seen.trust / (1 + glint * glint)
+            strokes.append((texels.take(seen.index), weight, colours.T))
+        return strokes
 
-    def _add(self, texels: np.ndarray, weight: np.ndarray | float, colours: np.ndarray) -> None:
+    def add(self, stroke: _Stroke) -> None:
+        texels, weight, colours = stroke
         for total, value in zip(self._sums, (*colours, 1), strict=True):
             total[texels] += weight * value
 
     def finished(self) -> np.ndarray:
         """(size, size, 3) uint8. Texels between charts have the colour of the nearest chart."""
-        for faces in self._batches(np.arange(len(self._mesh.faces))):
-            texels, rgb = self._spread(columns(self._rgb), faces)
-            self._add(texels, 1e-3, rgb)
+        beneath = columns(self._rgb)
+
+        def underpaint(faces: np.ndarray) -> None:
+            texels, rgb = self._spread(beneath, faces)
+            self.add((texels, 1e-3, rgb))
+
+        in_threads(underpaint, self._batches(np.arange(len(self._mesh.faces))))
         picture, blank = np.zeros((self._size**2, 3), np.uint8), np.ones(self._size**2, bool)
         # A chart may be too small to cover any texel's centre.
         at_corners = self._atlas.corners.astype(int) @ (1, self._size)

@@ -2,18 +2,24 @@
 
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
 
 import cv2
 import numpy as np
 
 from splatworks.errors import SplatworksError, file_errors
 from splatworks.geometry.camera import Camera
+from splatworks.threads import in_order
 
 EMPTY, UNKNOWN = np.float32(1e20), np.float32(-1e20)  # as depths, they put a whole ray in front of or behind a surface
+RESOLUTION = 512  # the most voxels along the longest side
 _STEEPEST = 8.0  # a larger step in depth between neighbours, in pixel footprints, is an edge and not a slope
 _ROW = 1024  # OpenCV looks up tables of points, with under 32,767 to a side
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,16 +28,14 @@ class DepthView:
 
     Attributes:
         camera: a pinhole camera of H x W pixels.
-        depth: (H, W) along the camera's z axis. NaN, infinity or 0 where the whole ray is empty.
-        rgb: (H', W', 3) uint8, or floats from 0 to 1. It covers the same field of view, at any resolution.
-        weight: (H, W) from 0 to 1, the trust in each depth. It has no effect on empty rays.
-        known: (H, W) bool. Where it is false, the pixel says nothing at all.
+        depth: (H, W) along the camera's z axis. NaN, infinity or 0 where the whole ray is empty, which carves.
+        rgb: (H, W, 3) uint8.
+        known: (H, W) bool. Where it is false, as behind a hand, the pixel says nothing at all.
     """
 
     camera: Camera
     depth: np.ndarray
     rgb: np.ndarray | None = None
-    weight: np.ndarray | None = None
     known: np.ndarray | None = None
 
 
@@ -43,19 +47,15 @@ class Crop:
         camera: that of the whole view.
         corner: (2,) the column and row of the view at which the crop starts.
         depth: (h, w) float32, EMPTY or UNKNOWN off the object. The outermost pixels are always off it.
-        weight: (h, w) uint8, 255 for full trust.
-        rgb: (h', w', 3) uint8 or None.
-        rgb_from_crop: (2, 2), the scale and the shift that take a position in `depth` to one in `rgb`.
+        rgb: (h, w, 3) uint8 or None.
     """
 
     camera: Camera
     corner: np.ndarray
     depth: np.ndarray
-    weight: np.ndarray
     rgb: np.ndarray | None
-    rgb_from_crop: np.ndarray
 
-    @property
+    @cached_property
     def on_object(self) -> np.ndarray:
         return np.abs(self.depth) < EMPTY
 
@@ -114,11 +114,10 @@ class Crop:
 
 
 class ViewStore:
-    """Crops of views in a temporary file, so that memory holds one at a time however often they are read.
+    """Crops of views in a temporary file, so that memory holds one for each thread however often they are read.
 
     Attributes:
         footprint: the typical width of a pixel on the object, in world units.
-        coloured: whether any view has colours.
     """
 
     def __init__(self, views: Iterable[DepthView]) -> None:
@@ -127,12 +126,11 @@ class ViewStore:
         with file_errors():
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-            for index, view in enumerate(views):
-                crop = _cropped(view, index)
+            for crop in map(_cropped, views):
                 if len(depths := crop.depth[crop.on_object]):
                     footprints.append(float(np.median(depths[:: 1 + len(depths) // 1000])) / crop.focal)
                 self._entries.append((crop.camera, self._file.tell(), crop.rgb is not None))
-                for array in crop.corner, crop.depth, crop.weight, crop.rgb_from_crop, crop.rgb:
+                for array in crop.corner, crop.depth, crop.rgb:
                     if array is not None:
                         np.save(self._file, array)
         if not footprints:
@@ -141,18 +139,22 @@ class ViewStore:
                 "Check that the object is in view and was told apart from its background."
             )
         self.footprint = float(np.median(footprints))
-        self.coloured = any(coloured for *_, coloured in self._entries)
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def read(self, origin: np.ndarray, unit: float, *, colours: bool = False) -> Iterator[Crop]:
-        """Every crop in order, in a world that counts from `origin` (3,) in steps of `unit`."""
+    def voxel_for(self, points: np.ndarray, resolution: int = RESOLUTION) -> float:
+        """A voxel as wide as a pixel's footprint, but with at most `resolution` across the points (N, 3)."""
+        return max(self.footprint, float(np.ptp(points, axis=0).max()) / resolution)
+
+    def each(self, work: Callable[[int, Crop], Result], origin: np.ndarray, unit: float) -> Iterator[Result]:
+        """`work(index, crop)` for each view in order, on all cores. Crops count from `origin` (3,) in `unit`s."""
+        return in_order(lambda item: work(item[0], item[1].rescaled(origin, unit)), enumerate(self._crops()))
+
+    def _crops(self) -> Iterator[Crop]:
         for camera, offset, coloured in self._entries:
             self._file.seek(offset)
-            corner, depth, weight, rgb_from_crop = (np.load(self._file) for _ in range(4))
-            rgb = np.load(self._file) if coloured and colours else None
-            yield Crop(camera, corner, depth, weight, rgb, rgb_from_crop).rescaled(origin, unit)
+            yield Crop(camera, np.load(self._file), np.load(self._file), np.load(self._file) if coloured else None)
 
 
 def look_up(image: np.ndarray, x: np.ndarray, y: np.ndarray, *, linear: bool = False) -> np.ndarray:
@@ -170,42 +172,15 @@ def look_up(image: np.ndarray, x: np.ndarray, y: np.ndarray, *, linear: bool = F
     return (found[0] if len(found) == 1 else np.concatenate(found)).reshape(-1, *image.shape[2:])[:count]
 
 
-def _cropped(view: DepthView, index: int) -> Crop:
-    size = view.camera.height, view.camera.width
-    for name in "depth", "weight", "known":
-        if (array := getattr(view, name)) is not None and np.shape(array) != size:
-            raise SplatworksError(
-                f"View {index} has a `{name}` of shape {np.shape(array)}, but a camera of {size}. Make them agree."
-            )
+def _cropped(view: DepthView) -> Crop:
+    assert view.depth.shape == (view.camera.height, view.camera.width)
     depth = np.asarray(view.depth, dtype=np.float32)
     depth = np.where((depth > 0) & (depth < EMPTY), depth, EMPTY)
-    weight = np.full(size, 255, np.uint8)
-    if view.weight is not None:
-        weight = np.where(depth < EMPTY, _bytes(np.asarray(view.weight, dtype=np.float32)), weight)
-        depth[weight == 0] = UNKNOWN
     if view.known is not None:
-        depth[~np.asarray(view.known, dtype=bool)] = UNKNOWN
+        depth[~view.known] = UNKNOWN
     left, top, width, height = cv2.boundingRect((depth < EMPTY).view(np.uint8))
     window = np.s_[top : top + height + 2, left : left + width + 2]
-    corner = np.array([left - 1, top - 1])
     # A view without the object has only its border, and that must be empty.
     depth = np.pad(depth, 1, constant_values=UNKNOWN if width else EMPTY)[window]
-    weight = np.pad(weight, 1, mode="edge")[window]
-    if view.rgb is None:
-        return Crop(view.camera, corner, depth, weight, None, np.zeros((2, 2)))
-    rgb = np.asarray(view.rgb)
-    if rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size or (rgb.dtype != np.uint8 and rgb.dtype.kind != "f"):
-        raise SplatworksError(
-            f"View {index} has colours of shape {rgb.shape} and type {rgb.dtype}. Give (H, W, 3), uint8 or float."
-        )
-    scale = np.array(rgb.shape[1::-1]) / size[::-1]
-    start = np.maximum(corner * scale, 0).astype(int)
-    end = np.ceil((corner + depth.shape[::-1]) * scale).astype(int)
-    rgb = rgb[start[1] : end[1], start[0] : end[0]]
-    rgb_from_crop = np.array([scale, (corner + 0.5) * scale - 0.5 - start])
-    return Crop(view.camera, corner, depth, weight, rgb if rgb.dtype == np.uint8 else _bytes(rgb), rgb_from_crop)
-
-
-def _bytes(shares: np.ndarray) -> np.ndarray:
-    """Floats from 0 to 1 as uint8, with 0 for NaN."""
-    return (np.fmin(np.fmax(shares, 0), 1) * 255 + 0.5).astype(np.uint8)
+    rgb = None if view.rgb is None else cv2.copyMakeBorder(view.rgb, 1, 1, 1, 1, cv2.BORDER_REPLICATE)[window]
+    return Crop(view.camera, np.array([left - 1, top - 1]), depth, rgb)

@@ -1,4 +1,4 @@
-"""Bundle adjustment of a rig and its points.
+"""Bundle adjustment of a spin and its points.
 
 Shake and slide have priors whose spreads are learnt from the data. On a good turntable they shrink to nothing, and an
 angle is all that a photo has of its own; for an object turned by hand they grow until each photo has its own pose.
@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.spatial.transform import Rotation
 
-from splatworks.capture.turntable.rig import UP, Rig
+from splatworks.capture.turntable.spin import UP, Spin
 from splatworks.capture.types import Tracks
 from splatworks.geometry.rigid import moved, rotated
 
@@ -21,7 +21,7 @@ _OWN = 10  # what one photo's sightings depend on: a rotation, a translation and
 
 @dataclass(frozen=True, eq=False)
 class Priors:
-    """What is expected of a rig, as standard deviations. Zero holds a parameter where it is.
+    """What is expected of a spin, as standard deviations. Zero holds a parameter where it is.
 
     Attributes:
         lenses, lens_spreads: (L, 4) each. The focal length's spread is relative.
@@ -35,9 +35,9 @@ class Priors:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A rig with points `xyz` (P, 3), their sightings in order of point, and the priors that suit it."""
+    """A spin with points `xyz` (P, 3), their sightings in order of point, and the priors that suit it."""
 
-    rig: Rig
+    spin: Spin
     xyz: np.ndarray
     tracks: Tracks
     priors: Priors
@@ -45,7 +45,7 @@ class Fit:
 
     def residuals(self) -> np.ndarray:
         """(M, 2) pixels from each sighting to its point, times its weight."""
-        residuals = self.rig.pixels(self.tracks.photo, self.xyz[self.tracks.point]) - self.tracks.xy
+        residuals = self.spin.pixels(self.tracks.photo, self.xyz[self.tracks.point]) - self.tracks.xy
         return residuals if self.weights is None else residuals * self.weights[:, None]
 
     def noise(self) -> float:
@@ -74,7 +74,7 @@ def adjust(fit: Fit, steps: int, *, least_noise: float = 0.0) -> Fit:
         else:
             break
         damping = max(damping / 10, 1e-9)
-        wobble = system.wobble(trial.rig) if fit.priors.wobble.any() else fit.priors.wobble
+        wobble = system.wobble(trial.spin) if fit.priors.wobble.any() else fit.priors.wobble
         settled = (
             before - after < 3e-4 * before
             and damping < 1e-6
@@ -109,11 +109,11 @@ class _System:
 
     def __init__(self, fit: Fit, noise: float) -> None:
         self.fit, self.noise = fit, noise
-        rig, tracks, count = fit.rig, fit.tracks, len(fit.rig.stand)
-        self.ends = np.cumsum([count, 3 * count, 3 * count, 5 * len(rig.center)])
+        spin, tracks, count = fit.spin, fit.tracks, len(fit.spin.stand)
+        self.ends = np.cumsum([count, 3 * count, 3 * count, 5 * len(spin.center)])
         self.kind = np.concatenate([np.zeros(3 * count, int), np.tile([1, 2, 1], count)])  # of wobble, by parameter
         self.free, self.precision = self._priors()
-        self.chain = _chain(rig, self.ends)[:, self.free]
+        self.chain = _chain(spin, self.ends)[:, self.free]
 
         residuals = fit.residuals()
         weight = 1 / np.sqrt(noise**2 + (residuals**2).sum(1, keepdims=True) / _CAUCHY**2)
@@ -136,63 +136,63 @@ class _System:
         reduced = sparse.bsr_array((blocks, np.arange(count), np.arange(count + 1))) - transposed @ self.coupling
         self.hessian = (self.chain.T @ reduced.tocsr() @ self.chain).toarray() + np.diag(self.precision)
         self.gradient = self.chain.T @ (gradient.ravel() - transposed @ self.point_gradient)
-        self.gradient += self.precision * self._offsets(rig)[self.free]
+        self.gradient += self.precision * self._offsets(spin)[self.free]
 
-    def _offsets(self, rig: Rig) -> np.ndarray:
+    def _offsets(self, spin: Spin) -> np.ndarray:
         """How far each parameter is from what is expected of it."""
-        lenses = rig.lenses - self.fit.priors.lenses
-        lenses[:, 0] = np.log(rig.lenses[:, 0] / self.fit.priors.lenses[:, 0])
-        parts = np.zeros(len(rig.angle)), rig.shake, rig.slide, np.zeros(5 * len(rig.center)), lenses
+        lenses = spin.lenses - self.fit.priors.lenses
+        lenses[:, 0] = np.log(spin.lenses[:, 0] / self.fit.priors.lenses[:, 0])
+        parts = np.zeros(len(spin.angle)), spin.shake, spin.slide, np.zeros(5 * len(spin.center)), lenses
         return np.concatenate([part.ravel() for part in parts])
 
     def _priors(self) -> tuple[np.ndarray, np.ndarray]:
         """The indices of the free parameters, and the precision of their priors."""
-        rig, priors = self.fit.rig, self.fit.priors
-        seen = np.bincount(self.fit.tracks.photo, minlength=len(rig.stand)) > 0
-        angles, stands = np.where(seen, 1.0, 0), np.zeros((len(rig.center), 5))  # wide: they only keep steps finite
-        stands[rig.stand[seen]] = 1, 1, 1, rig.distance, rig.distance
+        spin, priors = self.fit.spin, self.fit.priors
+        seen = np.bincount(self.fit.tracks.photo, minlength=len(spin.stand)) > 0
+        angles, stands = np.where(seen, 1.0, 0), np.zeros((len(spin.center), 5))  # wide: they only keep steps finite
+        stands[spin.stand[seen]] = 1, 1, 1, spin.distance, spin.distance
         # One angle and one camera's place fix the frame.
         angles[np.bincount(self.fit.tracks.photo).argmax()] = 0
-        stands[np.argmax(np.bincount(rig.stand[seen], minlength=len(stands)) * np.abs(rig.center[:, 2])), 3:] = 0
-        wobble = (priors.wobble * rig.pixel)[self.kind] * np.tile(np.repeat(seen, 3), 2)
+        stands[np.argmax(np.bincount(spin.stand[seen], minlength=len(stands)) * np.abs(spin.center[:, 2])), 3:] = 0
+        wobble = (priors.wobble * spin.pixel)[self.kind] * np.tile(np.repeat(seen, 3), 2)
         # Heavy tails let a single knock through, however steady the other photos are.
-        wobble = np.sqrt((4 * wobble**2 + np.append(rig.shake, rig.slide) ** 2) / 5) * (wobble > 0)
-        lenses = priors.lens_spreads * np.isin(np.arange(len(rig.lenses)), rig.lens[seen])[:, None]
+        wobble = np.sqrt((4 * wobble**2 + np.append(spin.shake, spin.slide) ** 2) / 5) * (wobble > 0)
+        lenses = priors.lens_spreads * np.isin(np.arange(len(spin.lenses)), spin.lens[seen])[:, None]
         spreads = np.concatenate([angles, wobble, stands.ravel(), lenses.ravel()])
         free = np.flatnonzero(spreads)
         return free, spreads[free] ** -2.0
 
     def cost(self, fit: Fit) -> float:
-        return fit.misfit(self.noise) + float(self.precision @ self._offsets(fit.rig)[self.free] ** 2) / 2
+        return fit.misfit(self.noise) + float(self.precision @ self._offsets(fit.spin)[self.free] ** 2) / 2
 
     def step(self, damping: float) -> Fit:
         """The fit after one step."""
-        rig = self.fit.rig.copy()
+        spin = self.fit.spin.copy()
         try:
             self.factor = linalg.cholesky(self.hessian + np.diag(damping * self.hessian.diagonal()), lower=True)
         except linalg.LinAlgError:
             return self.fit
         solution = -linalg.cho_solve((self.factor, True), self.gradient)
-        change = np.zeros(self.ends[-1] + rig.lenses.size)
+        change = np.zeros(self.ends[-1] + spin.lenses.size)
         change[self.free] = solution
         angle, shake, slide, stands, lenses = np.split(change, self.ends)
         stands, lenses = stands.reshape(-1, 5), lenses.reshape(-1, 4)
-        rig.angle += angle
-        rig.shake = (Rotation.from_rotvec(shake.reshape(-1, 3)) * Rotation.from_rotvec(rig.shake)).as_rotvec()
-        rig.slide += slide.reshape(-1, 3)
-        rig.rotation = Rotation.from_rotvec(stands[:, :3]).as_matrix() @ rig.rotation
-        rig.center[:, 1:] += stands[:, 3:]
-        rig.lenses[:, 0] *= np.exp(lenses[:, 0].clip(-1, 1))
-        rig.lenses[:, 1:] += lenses[:, 1:]
+        spin.angle += angle
+        spin.shake = (Rotation.from_rotvec(shake.reshape(-1, 3)) * Rotation.from_rotvec(spin.shake)).as_rotvec()
+        spin.slide += slide.reshape(-1, 3)
+        spin.rotation = Rotation.from_rotvec(stands[:, :3]).as_matrix() @ spin.rotation
+        spin.center[:, 1:] += stands[:, 3:]
+        spin.lenses[:, 0] *= np.exp(lenses[:, 0].clip(-1, 1))
+        spin.lenses[:, 1:] += lenses[:, 1:]
         pull = (self.point_gradient + self.coupling @ (self.chain @ solution)).reshape(-1, 3)
-        return replace(self.fit, rig=rig, xyz=self.fit.xyz - rotated(self.whiten.transpose(0, 2, 1), pull))
+        return replace(self.fit, spin=spin, xyz=self.fit.xyz - rotated(self.whiten.transpose(0, 2, 1), pull))
 
-    def wobble(self, rig: Rig) -> np.ndarray:
+    def wobble(self, spin: Spin) -> np.ndarray:
         """The spreads (3,) after a step: squared offsets over the number that the data determine (MacKay's rule)."""
         variance = (linalg.lapack.dtrtri(self.factor, lower=True)[0] ** 2).sum(0)
         wobbles = (self.free >= self.ends[0]) & (self.free < self.ends[2])
         kind = self.kind[self.free[wobbles] - self.ends[0]]
-        squares = np.bincount(kind, (self.precision * self._offsets(rig)[self.free] ** 2)[wobbles], 3)
+        squares = np.bincount(kind, (self.precision * self._offsets(spin)[self.free] ** 2)[wobbles], 3)
         determined = np.bincount(kind, (1 - self.precision * variance)[wobbles], 3)
         old = self.fit.priors.wobble
         return np.maximum(old * np.sqrt(squares / np.maximum(determined, 1e-6)).clip(0.3, 3), 0.02) * (old > 0)
@@ -200,10 +200,10 @@ class _System:
 
 def _jacobians(fit: Fit, *, points_only: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Of each sighting: by its photo's own parameters (M, 2, 10), and by its point (M, 2, 3)."""
-    rig, photo = fit.rig, fit.tracks.photo
-    poses, lenses = rig.poses()[photo], rig.lenses[rig.lens[photo]]
+    spin, photo = fit.spin, fit.tracks.photo
+    poses, lenses = spin.poses()[photo], spin.lenses[spin.lens[photo]]
     local = moved(poses, fit.xyz[fit.tracks.point])
-    depth = np.maximum(local[:, 2:], 1e-3 * rig.distance)
+    depth = np.maximum(local[:, 2:], 1e-3 * spin.distance)
     weights = np.ones((len(photo), 1)) if fit.weights is None else fit.weights[:, None]
     plane, focal, radial = local[:, :2] / depth, weights * lenses[:, :1], lenses[:, 3:]
     square = (plane**2).sum(1, keepdims=True)
@@ -222,19 +222,19 @@ def _jacobians(fit: Fit, *, points_only: bool = False) -> tuple[np.ndarray, np.n
     return own, by_local @ poses[:, :3, :3]
 
 
-def _chain(rig: Rig, ends: np.ndarray) -> sparse.csc_array:
-    """How all photos' own parameters (10 N) follow the rig's."""
-    count, stand = len(rig.stand), np.maximum(rig.stand, 0)
-    room = rig.cam_from_room()
+def _chain(spin: Spin, ends: np.ndarray) -> sparse.csc_array:
+    """How all photos' own parameters (10 N) follow the spin's."""
+    count, stand = len(spin.stand), np.maximum(spin.stand, 0)
+    room = spin.cam_from_room()
     axes, up = room[:, :3, :3], room[:, :3, :3] @ UP
     blocks = np.zeros((count, _OWN, 16))
-    blocks[:, :3, 0], blocks[:, 3:6, 0] = up, np.cross(moved(room, rig.slide), up)
+    blocks[:, :3, 0], blocks[:, 3:6, 0] = up, np.cross(moved(room, spin.slide), up)
     blocks[:, :3, 1:4], blocks[:, 3:6, 4:7] = np.eye(3), axes
-    blocks[:, :3, 7:10], blocks[:, 3:6, 10:12] = Rotation.from_rotvec(rig.shake).as_matrix(), -axes[:, :, 1:]
+    blocks[:, :3, 7:10], blocks[:, 3:6, 10:12] = Rotation.from_rotvec(spin.shake).as_matrix(), -axes[:, :, 1:]
     blocks[:, 6:, 12:] = np.eye(4)
-    owners = np.arange(count), np.arange(count), np.arange(count), stand, rig.lens
+    owners = np.arange(count), np.arange(count), np.arange(count), stand, spin.lens
     columns = np.hstack([start + width * owner[:, None] + np.arange(width)
                          for start, width, owner in zip([0, *ends], (1, 3, 3, 5, 4), owners, strict=True)])  # fmt: skip
     photo, row, column = np.nonzero(blocks)
     entries = blocks[photo, row, column], (_OWN * photo + row, columns[photo, column])
-    return sparse.csc_array(entries, (_OWN * count, ends[-1] + rig.lenses.size))
+    return sparse.csc_array(entries, (_OWN * count, ends[-1] + spin.lenses.size))

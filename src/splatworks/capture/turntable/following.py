@@ -15,7 +15,7 @@ import numpy as np
 from splatworks import progress
 from splatworks.capture.turntable.adjustment import Fit
 from splatworks.capture.turntable.patches import Templates, correlation, sample
-from splatworks.capture.turntable.rig import UP, Rig, project, turn, unproject, wrapped
+from splatworks.capture.turntable.spin import UP, Spin, project, turn, unproject, wrapped
 from splatworks.capture.types import Tracks
 
 _SEEDS = 120
@@ -39,7 +39,7 @@ class _Followed:
 
 def with_patches(fit: Fit, gray_of: Callable[[int], np.ndarray], pool: Executor) -> Fit:
     """The fit with further points, given each photo's working picture (H, W) uint8."""
-    rig, photos = fit.rig, np.flatnonzero(fit.rig.placed).tolist()
+    spin, photos = fit.spin, np.flatnonzero(fit.spin.placed).tolist()
     radius = 1.2 * np.percentile(np.hypot(fit.xyz[:, 0], fit.xyz[:, 2]), 98)
 
     @lru_cache(48)
@@ -49,10 +49,10 @@ def with_patches(fit: Fit, gray_of: Callable[[int], np.ndarray], pool: Executor)
 
     parts = [_Followed(fit.xyz, fit.tracks, np.full(len(fit.tracks.point), _FEATURE_DOUBT), {})]
     with progress.task("Following patches", len(photos)) as update:
-        for done, part in enumerate(pool.map(lambda i: _follow(rig, i, picture_of, radius), photos), 1):
+        for done, part in enumerate(pool.map(lambda i: _follow(spin, i, picture_of, radius), photos), 1):
             parts += [part] if part else []
             update(done)
-    turned = rig.copy()
+    turned = spin.copy()
     for i in photos:
         if len(votes := [part.turns[i] for part in parts if i in part.turns]) >= 2:
             turned.angle[i] += np.median(votes)
@@ -70,16 +70,16 @@ def _step(picture: np.ndarray) -> float:
     return max(1.0, float(np.hypot(*picture.shape)) / 900)
 
 
-def _neighbours(rig: Rig, photo: int) -> list[int]:
+def _neighbours(spin: Spin, photo: int) -> list[int]:
     """Up to six photos: first the next one each way on the same stand. Empty if there are not two there."""
-    apart = wrapped(rig.angle - rig.angle[photo])
-    usable = (rig.stand == rig.stand[photo]) & (np.abs(apart) < 0.7)
+    apart = wrapped(spin.angle - spin.angle[photo])
+    usable = (spin.stand == spin.stand[photo]) & (np.abs(apart) < 0.7)
     chosen: list[int] = []
     for least, sign in (1, 1), (1, -1), (2, 1), (2, -1):
         left = [i for i in np.flatnonzero(usable & (sign * apart > least * _LEAST_STEP)).tolist() if i not in chosen]
         chosen += [min(left, key=lambda i: abs(apart[i]))] if left else []
-    forward = rig.poses()[:, 2, :3]
-    closeness = np.where(rig.placed & (rig.stand != rig.stand[photo]), forward @ forward[photo], 0)
+    forward = spin.poses()[:, 2, :3]
+    closeness = np.where(spin.placed & (spin.stand != spin.stand[photo]), forward @ forward[photo], 0)
     others = [i for i in np.argsort(-closeness, kind="stable")[:2].tolist() if closeness[i] > 0.85]
     return chosen + others if len(chosen) >= 2 else []
 
@@ -111,8 +111,8 @@ class _Patches:
         spans: (K, 3, 3) from the camera to three points of each patch: a step to the right, a step down, its middle.
     """
 
-    def __init__(self, rig: Rig, photo: int, picture_of: Callable[[int], np.ndarray], xy: np.ndarray) -> None:
-        self.poses, self.lenses, self.picture_of = rig.poses(), rig.lenses[rig.lens], picture_of
+    def __init__(self, spin: Spin, photo: int, picture_of: Callable[[int], np.ndarray], xy: np.ndarray) -> None:
+        self.poses, self.lenses, self.picture_of = spin.poses(), spin.lenses[spin.lens], picture_of
         self.step, self.rotation = _step(picture_of(photo)), self.poses[photo, :3, :3]
         self.templates = Templates(picture_of(photo), xy, self.step)
         self.origin = -self.poses[photo, :3, 3] @ self.rotation
@@ -148,12 +148,12 @@ class _Patches:
         return best
 
 
-def _follow(rig: Rig, photo: int, picture_of: Callable[[int], np.ndarray], radius: float) -> _Followed | None:
+def _follow(spin: Spin, photo: int, picture_of: Callable[[int], np.ndarray], radius: float) -> _Followed | None:
     """The points that one photo's patches give."""
-    others = _neighbours(rig, photo)
+    others = _neighbours(spin, photo)
     if not others or not len(xy := _seeds(picture_of(photo), [picture_of(i) for i in others[:2]])):
         return None
-    patches = _Patches(rig, photo, picture_of, xy)
+    patches = _Patches(spin, photo, picture_of, xy)
     best = patches.place(others[:2], radius)
     which = np.argsort(-best, kind="stable")[: min(_SEEDS, (best > 0.75).sum())]
     if len(which) < 8:

@@ -16,7 +16,7 @@ from splatworks.capture.turntable.matches import Matches
 def free_poses(
     matches: Matches, devices: Sequence[Device], work: Path, seed: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Poses (N, 4, 4) that are NaN where there is none, and `lens` and `lenses` as in `Rig`. None if all fails."""
+    """Poses (N, 4, 4) that are NaN where there is none, and `lens` and `lenses` as in `Spin`. None if all fails."""
     kinds, database = list(dict.fromkeys(devices)), work / "matches.db"
     lens = np.array([kinds.index(device) for device in devices])
     cameras = [first_guess(kind, k + 1) for k, kind in enumerate(kinds)]

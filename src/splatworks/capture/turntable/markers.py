@@ -13,7 +13,7 @@ import numpy as np
 from splatworks.capture.poses.features import NORM, Features
 from splatworks.capture.turntable.charuco import Board
 from splatworks.capture.turntable.points import Cloud
-from splatworks.capture.turntable.rig import UP
+from splatworks.capture.turntable.spin import UP
 
 _LEAST = 4  # corners in a photo
 _LEAST_IN_ALL = 6

@@ -1,4 +1,4 @@
-"""From matches to one fitted rig: rings, their joining, stray photos, and the choice of how much to let vary."""
+"""From matches to one fitted spin: rings, their joining, stray photos, and the choice of how much to let vary."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,9 +11,9 @@ from splatworks.capture.turntable.following import with_patches
 from splatworks.capture.turntable.joining import join_ring, place_photo, reseat_ring
 from splatworks.capture.turntable.matches import Matches
 from splatworks.capture.turntable.points import Cloud, triangulate
-from splatworks.capture.turntable.rig import Rig
 from splatworks.capture.turntable.rings import Guess, Ring, find_rings
-from splatworks.capture.turntable.stands import rig_of
+from splatworks.capture.turntable.spin import Spin
+from splatworks.capture.turntable.stands import spin_of
 
 _TOLERANCE = 2.0  # pixels
 _SLIDES = 4.0  # pixels of slide, above which the object counts as off the axis
@@ -25,9 +25,9 @@ _ZOOM = 0.03  # between stands, below which they are taken to share a lens
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A rig, its points, and its wobble (3,) as in `Priors`."""
+    """A spin, its points, and its wobble (3,) as in `Priors`."""
 
-    rig: Rig
+    spin: Spin
     cloud: Cloud
     wobble: np.ndarray
 
@@ -63,14 +63,14 @@ class Placer:
                     continue
                 fitted.append(model := max(models, key=self.support))
                 # A wide ring measures the lens, which helps those with less to go by.
-                if np.ptp(model.rig.angle) > 4 and self.focal_spreads[device] > _KNOWN_FOCAL:
-                    self.guesses[device, 0], self.focal_spreads[device] = model.rig.focal, _KNOWN_FOCAL
+                if np.ptp(model.spin.angle) > 4 and self.focal_spreads[device] > _KNOWN_FOCAL:
+                    self.guesses[device, 0], self.focal_spreads[device] = model.spin.focal, _KNOWN_FOCAL
         fitted.sort(key=lambda model: -len(model.cloud.point))
         if not fitted:
             return None
         model = fitted.pop(0)
         while fitted:
-            joins = [join_ring(model.rig, model.cloud, ring.rig, ring.cloud, self.matches) for ring in fitted]
+            joins = [join_ring(model.spin, model.cloud, ring.spin, ring.cloud, self.matches) for ring in fitted]
             best = int(np.argmax([count for count, _ in joins]))
             if not joins[best][0]:
                 break
@@ -81,105 +81,105 @@ class Placer:
 
     def from_poses(self, poses: np.ndarray, lens: np.ndarray, lenses: np.ndarray) -> Model | None:
         """Start from poses (N, 4, 4) that are NaN for photos without one."""
-        rig = rig_of(poses, self.background, lens, lenses)[0]
-        parts = rig.shake[rig.placed], rig.slide[rig.placed, ::2], rig.slide[rig.placed, 1]
-        wobble = np.array([np.sqrt(np.mean(part**2)) for part in parts]) / rig.pixel
-        return self.settle(rig, np.maximum(wobble, 0.3), (3,), 100)
+        spin = spin_of(poses, self.background, lens, lenses)[0]
+        parts = spin.shake[spin.placed], spin.slide[spin.placed, ::2], spin.slide[spin.placed, 1]
+        wobble = np.array([np.sqrt(np.mean(part**2)) for part in parts]) / spin.pixel
+        return self.settle(spin, np.maximum(wobble, 0.3), (3,), 100)
 
     def with_strays(self, model: Model) -> Model:
         """Add the photos that belong to no ring, one at a time."""
         for _ in range(6):
-            rig = model.rig.copy()
-            strays, placed = np.flatnonzero(~rig.placed).tolist(), np.flatnonzero(rig.placed)
-            self.matches.add_likest(strays, rig.placed, 6)
+            spin = model.spin.copy()
+            strays, placed = np.flatnonzero(~spin.placed).tolist(), np.flatnonzero(spin.placed)
+            self.matches.add_likest(strays, spin.placed, 6)
             for photo in strays:
                 # The nearest by name on each stand that it could be from.
                 others = placed[np.argsort(np.abs(placed - photo), kind="stable")]
                 others = others[self.device[others] == self.device[photo]]
                 if self.background[photo] >= 0 and (same := self.background[others] == self.background[photo]).any():
                     others = others[same]
-                models = others[np.sort(np.unique(rig.stand[others], return_index=True)[1])][:6].tolist()
-                place_photo(rig, model.cloud, self.matches, photo, models, slides=not model.on_axis)
-            if rig.placed.sum() == len(placed):
+                models = others[np.sort(np.unique(spin.stand[others], return_index=True)[1])][:6].tolist()
+                place_photo(spin, model.cloud, self.matches, photo, models, slides=not model.on_axis)
+            if spin.placed.sum() == len(placed):
                 break
-            self._match_neighbours(rig)
-            model = self.settle(rig, model.wobble, (5, 2.5), 100) or model
-            if model.rig.placed.sum() <= len(placed):
+            self._match_neighbours(spin)
+            model = self.settle(spin, model.wobble, (5, 2.5), 100) or model
+            if model.spin.placed.sum() <= len(placed):
                 break
         return model
 
     def finish(self, model: Model, gray_of: Callable[[int], np.ndarray]) -> Model:
         """Merge the stands and lenses that are one, and fit as finely as the pictures (H, W) uint8 allow."""
-        rig = model.rig
-        self._match_neighbours(rig)
-        if len(rig.center) > 1:
-            poses = np.where(rig.placed[:, None, None], rig.poses(), np.nan)
-            model = self.from_poses(poses, self._shared_lenses(rig), rig.lenses) or model
-        model = self.settle(model.rig, model.wobble, (3, _TOLERANCE), 300) or model
+        spin = model.spin
+        self._match_neighbours(spin)
+        if len(spin.center) > 1:
+            poses = np.where(spin.placed[:, None, None], spin.poses(), np.nan)
+            model = self.from_poses(poses, self._shared_lenses(spin), spin.lenses) or model
+        model = self.settle(model.spin, model.wobble, (3, _TOLERANCE), 300) or model
         cloud = model.cloud.thinned(self.matches, 300)
-        plain = fit = Fit(model.rig, cloud.xyz, cloud.tracks(self.matches), self._priors(model.rig, model.wobble))
-        for _ in range(3 if self.support(model) < _RICH * model.rig.placed.sum() else 0):
-            start = replace(plain, rig=fit.rig, priors=fit.priors)
+        plain = fit = Fit(model.spin, cloud.xyz, cloud.tracks(self.matches), self._priors(model.spin, model.wobble))
+        for _ in range(3 if self.support(model) < _RICH * model.spin.placed.sum() else 0):
+            start = replace(plain, spin=fit.spin, priors=fit.priors)
             fit = adjust(with_patches(start, gray_of, self.matches.pool), 8)
-            if np.ptp(fit.rig.angle - start.rig.angle) < _SETTLED:
+            if np.ptp(fit.spin.angle - start.spin.angle) < _SETTLED:
                 break
         fit = _with_needed_freedoms(fit, self.sizes.max())
-        return Model(fit.rig, self._triangulate(fit.rig, _TOLERANCE), fit.priors.wobble)
+        return Model(fit.spin, self._triangulate(fit.spin, _TOLERANCE), fit.priors.wobble)
 
-    def settle(self, rig: Rig, wobble: np.ndarray, tolerances: Sequence[float], per_photo: int) -> Model | None:
+    def settle(self, spin: Spin, wobble: np.ndarray, tolerances: Sequence[float], per_photo: int) -> Model | None:
         """Triangulate and adjust, once for each tolerance in pixels. None if too little is left."""
-        rig = rig.copy()
+        spin = spin.copy()
         for tolerance in tolerances:
-            cloud = self._triangulate(rig, tolerance).thinned(self.matches, per_photo)
+            cloud = self._triangulate(spin, tolerance).thinned(self.matches, per_photo)
             if len(cloud.xyz) < 10:
                 return None
-            fit = Fit(rig, cloud.xyz, cloud.tracks(self.matches), self._priors(rig, wobble))
+            fit = Fit(spin, cloud.xyz, cloud.tracks(self.matches), self._priors(spin, wobble))
             fit = adjust(fit, 10, least_noise=tolerance / 8 if tolerance > 3 else 0)
-            rig, wobble = fit.rig, fit.priors.wobble
-        cloud = self._triangulate(rig, max(_TOLERANCE, tolerances[-1]))
-        rig.stand[~cloud.largest_group(self.matches)] = -1
-        cloud = cloud.keeping(rig.placed[self.matches.photo[cloud.feature]])
-        return Model(rig, cloud, wobble) if rig.placed.sum() >= 3 else None
+            spin, wobble = fit.spin, fit.priors.wobble
+        cloud = self._triangulate(spin, max(_TOLERANCE, tolerances[-1]))
+        spin.stand[~cloud.largest_group(self.matches)] = -1
+        cloud = cloud.keeping(spin.placed[self.matches.photo[cloud.feature]])
+        return Model(spin, cloud, wobble) if spin.placed.sum() >= 3 else None
 
     def _fit_ring(self, ring: Ring) -> Model | None:
-        rig = Rig.empty(self.device, self.guesses)
-        rig.stand[ring.photos] = rig.add_stand(ring.rotation, np.array([0.0, 0, -1]))
-        rig.angle[ring.photos], rig.lenses[self.device[ring.photos[0]], 0] = ring.angles, ring.focal
-        rig.shake[ring.photos] = self.matches.shake(rig.lenses[rig.lens], self.sizes[self.device])[ring.photos]
+        spin = Spin.empty(self.device, self.guesses)
+        spin.stand[ring.photos] = spin.add_stand(ring.rotation, np.array([0.0, 0, -1]))
+        spin.angle[ring.photos], spin.lenses[self.device[ring.photos[0]], 0] = ring.angles, ring.focal
+        spin.shake[ring.photos] = self.matches.shake(spin.lenses[spin.lens], self.sizes[self.device])[ring.photos]
         # Put the origin at the height that the camera looks at.
-        rig.reframe(1.0, -np.clip(ring.rotation[2, 1] / max(ring.rotation[2, 2], 0.1), -10, 10))
-        shake = np.sqrt(np.mean(rig.shake[ring.photos] ** 2)) * ring.focal
-        reseat_ring(rig, self.matches)
-        return self.settle(rig, np.array([max(shake, 0.3), 0.5, 0.2]), (8, 4, 2), 60)
+        spin.reframe(1.0, -np.clip(ring.rotation[2, 1] / max(ring.rotation[2, 2], 0.1), -10, 10))
+        shake = np.sqrt(np.mean(spin.shake[ring.photos] ** 2)) * ring.focal
+        reseat_ring(spin, self.matches)
+        return self.settle(spin, np.array([max(shake, 0.3), 0.5, 0.2]), (8, 4, 2), 60)
 
     def support(self, model: Model) -> int:
         """How many sightings the points could do without: two fit almost any poses."""
-        cloud = self._triangulate(model.rig, _TOLERANCE)
+        cloud = self._triangulate(model.spin, _TOLERANCE)
         return len(cloud.point) - 2 * len(cloud.xyz)
 
-    def _triangulate(self, rig: Rig, tolerance: float) -> Cloud:
-        rays = rig.rays(self.matches.photo, self.matches.xy)
-        return triangulate(self.matches, rig.poses(), rig.placed, rays, tolerance / rig.focal)
+    def _triangulate(self, spin: Spin, tolerance: float) -> Cloud:
+        rays = spin.rays(self.matches.photo, self.matches.xy)
+        return triangulate(self.matches, spin.poses(), spin.placed, rays, tolerance / spin.focal)
 
-    def _priors(self, rig: Rig, wobble: np.ndarray) -> Priors:
-        device = np.zeros(len(rig.lenses), int)
-        device[rig.lens] = self.device
-        spreads = np.zeros(rig.lenses.shape)
+    def _priors(self, spin: Spin, wobble: np.ndarray) -> Priors:
+        device = np.zeros(len(spin.lenses), int)
+        device[spin.lens] = self.device
+        spreads = np.zeros(spin.lenses.shape)
         spreads[:, 0] = self.focal_spreads[device]
         return Priors(self.guesses[device], spreads, wobble)
 
-    def _match_neighbours(self, rig: Rig) -> None:
-        self.matches.add_nearest(rig.poses(), rig.stand)
+    def _match_neighbours(self, spin: Spin) -> None:
+        self.matches.add_nearest(spin.poses(), spin.stand)
 
-    def _shared_lenses(self, rig: Rig) -> np.ndarray:
+    def _shared_lenses(self, spin: Spin) -> np.ndarray:
         """Each photo's lens (N,), once those of a device that hardly differ give way to the most used one."""
-        lens, uses = rig.lens.copy(), np.bincount(rig.lens[rig.placed], minlength=len(rig.lenses))
-        left = rig.placed.copy()
+        lens, uses = spin.lens.copy(), np.bincount(spin.lens[spin.placed], minlength=len(spin.lenses))
+        left = spin.placed.copy()
         for k in np.argsort(-uses, kind="stable"):
-            if (own := left & (rig.lens == k)).any():
+            if (own := left & (spin.lens == k)).any():
                 # A few photos say little about their lens.
-                allowed = _ZOOM * np.maximum(1, 20 / np.maximum(uses[rig.lens], 1))
-                alike = np.abs(np.log(rig.lenses[rig.lens, 0] / rig.lenses[k, 0])) < allowed
+                allowed = _ZOOM * np.maximum(1, 20 / np.maximum(uses[spin.lens], 1))
+                alike = np.abs(np.log(spin.lenses[spin.lens, 0] / spin.lenses[k, 0])) < allowed
                 alike &= left & (self.device == self.device[own][0])
                 lens[alike], left = k, left & ~alike
         return lens
@@ -193,12 +193,12 @@ def _with_needed_freedoms(fit: Fit, side: float) -> Fit:
         finer = adjust(replace(fit, priors=replace(fit.priors, lens_spreads=spreads)), 8)
         fit = finer if _clearly_better(finer, fit, len(columns)) else fit
     for kinds in [1, 2], [0]:  # features drift a little, which a needless freedom would pass on to the poses
-        rig, wobble = fit.rig.copy(), fit.priors.wobble.copy()
+        spin, wobble = fit.spin.copy(), fit.priors.wobble.copy()
         if wobble[kinds].max() < 1:
             wobble[kinds] = 0
-            (rig.shake if kinds == [0] else rig.slide)[:] = 0
-            plain = adjust(replace(fit, rig=rig, priors=replace(fit.priors, wobble=wobble)), 6)
-            fit = fit if _clearly_better(fit, plain, 3 * rig.placed.sum()) else plain
+            (spin.shake if kinds == [0] else spin.slide)[:] = 0
+            plain = adjust(replace(fit, spin=spin, priors=replace(fit.priors, wobble=wobble)), 6)
+            fit = fit if _clearly_better(fit, plain, 3 * spin.placed.sum()) else plain
     return fit
 
 

@@ -14,8 +14,8 @@ from splatworks.capture.turntable.handover import save_turntable
 from splatworks.capture.turntable.looking import Look, Shot, glance_at, look
 from splatworks.capture.turntable.points import Cloud, misses, triangulate, world_rays
 from splatworks.capture.turntable.result import by_stand, points_of
-from splatworks.capture.turntable.rig import UP, looks_upright, turn
-from splatworks.capture.turntable.stands import check_stands, common_axis, rig_of
+from splatworks.capture.turntable.spin import UP, looks_upright, turn
+from splatworks.capture.turntable.stands import check_stands, common_axis, spin_of
 from splatworks.capture.turntable.types import Turntable
 from splatworks.capture.types import Capture, Lens, Photo
 from splatworks.geometry.gravity import gravity
@@ -77,16 +77,16 @@ def _with_stands(source: Path, capture: Capture, seen: Look) -> Turntable:
     lenses = np.array([(*intrinsics(photo.lens)[1:], 0) for photo in capture.photos])
     lenses[:, :3] *= np.array([device.scale for device in seen.devices])[:, None]
     # Some tools give each photo its own lens, which is no reason to give each its own stand.
-    rig, rig_from_given = rig_of(poses, seen.stillness.background, np.zeros(len(poses), int), lenses)
-    rig.lens = np.arange(len(poses))
-    check_stands(source, rig, seen.stillness.background)
-    rig_from_given = rigid(turn(rig.angle[0]), np.zeros(3)) @ rig_from_given
-    rig.reframe(1.0, angle=rig.angle[0])
-    rooms, stands, angles = by_stand(rig, seen)
-    rooms = {name: room @ rig_from_given for name, room in rooms.items()}
-    given_from_rig = np.linalg.inv(rig_from_given)
-    on_axis = bool(np.sqrt(np.mean(rig.slide**2)) < _OFF_AXIS * rig.distance)
-    up, pivot = given_from_rig[:3, :3] @ UP, given_from_rig[:3, 3]
+    spin, spin_from_given = spin_of(poses, seen.stillness.background, np.zeros(len(poses), int), lenses)
+    spin.lens = np.arange(len(poses))
+    check_stands(source, spin, seen.stillness.background)
+    spin_from_given = rigid(turn(spin.angle[0]), np.zeros(3)) @ spin_from_given
+    spin.reframe(1.0, angle=spin.angle[0])
+    rooms, stands, angles = by_stand(spin, seen)
+    rooms = {name: room @ spin_from_given for name, room in rooms.items()}
+    given_from_spin = np.linalg.inv(spin_from_given)
+    on_axis = bool(np.sqrt(np.mean(spin.slide**2)) < _OFF_AXIS * spin.distance)
+    up, pivot = given_from_spin[:3, :3] @ UP, given_from_spin[:3, 3]
     return Turntable(capture, "supplied", rooms, stands, angles, up, on_axis, pivot=pivot)
 
 

@@ -1,11 +1,11 @@
-"""Turning a fitted rig into the result."""
+"""Turning a fitted spin into the result."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from splatworks.capture.turntable.looking import Look
 from splatworks.capture.turntable.points import Cloud
-from splatworks.capture.turntable.rig import Rig
+from splatworks.capture.turntable.spin import Spin
 from splatworks.capture.types import Points, Tracks
 
 
@@ -18,20 +18,20 @@ def points_of(cloud: Cloud, seen: Look, placed: np.ndarray) -> Points:
     return Points(cloud.xyz, rgb, Tracks(tracks.point, (np.cumsum(placed) - 1)[tracks.photo], tracks.xy / scales))
 
 
-def by_stand(rig: Rig, seen: Look) -> tuple[dict[str, np.ndarray], dict[str, int], dict[str, float]]:
+def by_stand(spin: Spin, seen: Look) -> tuple[dict[str, np.ndarray], dict[str, int], dict[str, float]]:
     """`cam_from_room`, the stands and the angles, as `Turntable` has them."""
-    steady, placed = rig.copy(), np.flatnonzero(rig.placed)
+    steady, placed = spin.copy(), np.flatnonzero(spin.placed)
     steady.shake[:] = 0
-    measured = seen.matches.shake(rig.lenses[rig.lens], seen.sizes)
-    stands = {stand: k for k, stand in enumerate(dict.fromkeys(rig.stand[placed].tolist()))}
-    for own in (np.flatnonzero(rig.stand == stand) for stand in stands):
-        steady.angle[own] = np.unwrap(np.append(0, rig.angle[own]))[1:]
+    measured = seen.matches.shake(spin.lenses[spin.lens], seen.sizes)
+    stands = {stand: k for k, stand in enumerate(dict.fromkeys(spin.stand[placed].tolist()))}
+    for own in (np.flatnonzero(spin.stand == stand) for stand in stands):
+        steady.angle[own] = np.unwrap(np.append(0, spin.angle[own]))[1:]
         # The background tells best how the camera shook. Its reference photo need not be the stand's middle.
         shake = Rotation.from_rotvec(measured[own])
         steady.shake[own] = (shake * shake.mean().inv()).as_rotvec()
     rooms = steady.cam_from_room()
     return (
         {seen.names[i]: rooms[i] for i in placed},
-        {seen.names[i]: stands[rig.stand[i]] for i in placed},
+        {seen.names[i]: stands[spin.stand[i]] for i in placed},
         {seen.names[i]: float(steady.angle[i]) for i in placed},
     )

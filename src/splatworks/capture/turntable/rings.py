@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation
 
 from splatworks.capture.poses.pairs import groups
 from splatworks.capture.turntable.matches import Matches
-from splatworks.capture.turntable.rig import UP, looks_upright, wrapped
+from splatworks.capture.turntable.spin import UP, looks_upright, wrapped
 
 _NUDGE = 1e-6
 _TOLERANCE = 2.0  # pixels

@@ -16,7 +16,7 @@ from splatworks.capture.turntable.markers import Gauge
 from splatworks.capture.turntable.placing import Model, Placer
 from splatworks.capture.turntable.refusal import CAMERA_MOVES, nothing_turns
 from splatworks.capture.turntable.result import by_stand, points_of
-from splatworks.capture.turntable.rig import UP, turn
+from splatworks.capture.turntable.spin import UP, turn
 from splatworks.capture.turntable.stands import check_stands
 from splatworks.capture.turntable.stillness import moves_all_over
 from splatworks.capture.turntable.types import Turntable
@@ -55,7 +55,7 @@ def solve(source: str, shots: list[tuple[str, str, str | None]], board: str | No
         progress.log.warning(trouble)
     turntable = _framed(seen, model, gauge)
     progress.log.info("Placed %d of %d pictures, with %d points and a mean error of %.2f pixels.",
-                      model.rig.placed.sum(), len(shots), len(model.cloud.xyz), turntable.error)  # fmt: skip
+                      model.spin.placed.sum(), len(shots), len(model.cloud.xyz), turntable.error)  # fmt: skip
     save_turntable(Path(result), turntable)
 
 
@@ -90,12 +90,12 @@ def _place(source: Path, seen: Look, work: Path, seed: int) -> Model:
         if model is None or _count(model) < _LEAST_SHARE * matches.count:
             raise _too_few_placed(source, seen, _count(model))
         model = placer.finish(model, seen.gray)
-    check_stands(source, model.rig, background, model.cloud.xyz)
+    check_stands(source, model.spin, background, model.cloud.xyz)
     return model
 
 
 def _count(model: Model | None) -> int:
-    return int(model.rig.placed.sum()) if model else 0
+    return int(model.spin.placed.sum()) if model else 0
 
 
 def _too_few_placed(source: Path, seen: Look, placed: int) -> SplatworksError:
@@ -113,17 +113,17 @@ def _too_few_placed(source: Path, seen: Look, placed: int) -> SplatworksError:
 
 def _framed(seen: Look, model: Model, gauge: Gauge | None) -> Turntable:
     """The result: at angle zero in the first photo, with the origin halfway up the points."""
-    rig, cloud = model.rig.copy(), model.cloud
-    placed = np.flatnonzero(rig.placed)
+    spin, cloud = model.spin.copy(), model.cloud
+    placed = np.flatnonzero(spin.placed)
     middle = np.percentile(cloud.xyz[:, 1], [3, 97]).mean()
-    rig.reframe(1.0, -middle, rig.angle[placed[0]])
-    scale = gauge.metres if gauge else CAMERA_DISTANCE / rig.distance
-    rig.reframe(scale)
-    xyz = scale * (cloud.xyz - (0, middle, 0)) @ turn(model.rig.angle[placed[0]]).T
+    spin.reframe(1.0, -middle, spin.angle[placed[0]])
+    scale = gauge.metres if gauge else CAMERA_DISTANCE / spin.distance
+    spin.reframe(scale)
+    xyz = scale * (cloud.xyz - (0, middle, 0)) @ turn(model.spin.angle[placed[0]]).T
 
-    photos, poses = [], rig.poses()
+    photos, poses = [], spin.poses()
     for i in placed:
-        device, (*pinhole, radial) = seen.devices[i], rig.lenses[rig.lens[i]].tolist()
+        device, (*pinhole, radial) = seen.devices[i], spin.lenses[spin.lens[i]].tolist()
         params = (*(value / device.scale for value in pinhole), *([radial] if radial else []))
         lens = Lens("SIMPLE_RADIAL" if radial else "SIMPLE_PINHOLE", device.width, device.height, params)
         photos.append(Photo(seen.names[i], lens, poses[i]))
@@ -131,17 +131,17 @@ def _framed(seen: Look, model: Model, gauge: Gauge | None) -> Turntable:
         seen.names[i]: f"shows too little that moves ({count} features)"
         if (count := len(seen.matches.features[i].xy)) < _BARE
         else "shares too few features of the object with the other pictures"
-        for i in np.flatnonzero(~rig.placed).tolist()
+        for i in np.flatnonzero(~spin.placed).tolist()
     }
-    points = points_of(replace(cloud, xyz=xyz), seen, rig.placed)
+    points = points_of(replace(cloud, xyz=xyz), seen, spin.placed)
     capture = Capture("photos", photos, points, dict(sorted(left_out.items())))
     platter = None if gauge is None or gauge.height is None else float(scale * (gauge.height + middle))
-    return Turntable(capture, "board" if gauge else "pictures", *by_stand(rig, seen), UP, model.on_axis, platter,
+    return Turntable(capture, "board" if gauge else "pictures", *by_stand(spin, seen), UP, model.on_axis, platter,
                      metric=bool(gauge), error=_mean_error(seen, model))  # fmt: skip
 
 
 def _mean_error(seen: Look, model: Model) -> float:
     """In the photos' own pixels."""
     tracks, scales = model.cloud.tracks(seen.matches), np.array([device.scale for device in seen.devices])
-    errors = model.rig.pixels(tracks.photo, model.cloud.xyz[tracks.point]) - tracks.xy
+    errors = model.spin.pixels(tracks.photo, model.cloud.xyz[tracks.point]) - tracks.xy
     return float(np.mean(np.linalg.norm(errors, axis=1) / scales[tracks.photo]))

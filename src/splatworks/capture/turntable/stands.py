@@ -8,20 +8,20 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from splatworks.capture.turntable.refusal import nothing_turns
-from splatworks.capture.turntable.rig import UP, Rig, looks_upright, turn
+from splatworks.capture.turntable.spin import UP, Spin, looks_upright, turn
 from splatworks.geometry.rigid import centers, moved, rigid, rotated
 
 _SAME_TILT = np.radians(1.5)
 _SAME_HEIGHT = 0.025  # of the cameras' distance
 
 
-def rig_of(poses: np.ndarray, background: np.ndarray, lens: np.ndarray, lenses: np.ndarray) -> tuple[Rig, np.ndarray]:
-    """The rig with these very poses, and the rigid transform (4, 4) from their frame to the rig's.
+def spin_of(poses: np.ndarray, background: np.ndarray, lens: np.ndarray, lenses: np.ndarray) -> tuple[Spin, np.ndarray]:
+    """The spin with these very poses, and the rigid transform (4, 4) from their frame to the spin's.
 
     Args:
         poses: (N, 4, 4) `cam_from_object`, NaN for photos that are not placed.
         background: (N,) as in `Stillness`.
-        lens, lenses: as in `Rig`.
+        lens, lenses: as in `Spin`.
     """
     photos = np.flatnonzero(np.isfinite(poses).all((1, 2)))
     poses, rotations = poses[photos], poses[photos, :3, :3]
@@ -30,10 +30,10 @@ def rig_of(poses: np.ndarray, background: np.ndarray, lens: np.ndarray, lenses: 
     stand = _group(poses, up, background[photos], lens[photos])
     pivot = _pivot(poses, up, stand)
     upright = Rotation.align_vectors([UP], [up])[0].as_matrix()
-    rig_from_given = rigid(upright, -upright @ pivot)
-    poses = poses @ np.linalg.inv(rig_from_given)
+    spin_from_given = rigid(upright, -upright @ pivot)
+    poses = poses @ np.linalg.inv(spin_from_given)
 
-    rig = Rig.empty(lens, lenses)
+    spin = Spin.empty(lens, lenses)
     for k in range(stand.max() + 1):
         own, index = poses[stand == k], photos[stand == k]
         down, origin = np.median(own[:, :3, 1], axis=0), np.median(own[:, :3, 3], axis=0)
@@ -41,16 +41,16 @@ def rig_of(poses: np.ndarray, background: np.ndarray, lens: np.ndarray, lenses: 
         right = np.cross(down, origin + 1e-9 * own[0, :3, 2])
         right /= np.linalg.norm(right)
         rotation = np.column_stack([right, down, np.cross(right, down)])
-        rig.stand[index] = rig.add_stand(rotation, -origin @ rotation * (0, 1, 1))
-        set_poses(rig, index, own)
-    return rig, rig_from_given
+        spin.stand[index] = spin.add_stand(rotation, -origin @ rotation * (0, 1, 1))
+        set_poses(spin, index, own)
+    return spin, spin_from_given
 
 
-def check_stands(source: Path, rig: Rig, background: np.ndarray, xyz: np.ndarray | None = None) -> None:
-    """Refuse a rig that describes a moving camera, given each photo's background (N,) and the points (P, 3)."""
-    stand = rig.stand[rig.placed]
+def check_stands(source: Path, spin: Spin, background: np.ndarray, xyz: np.ndarray | None = None) -> None:
+    """Refuse a spin that describes a moving camera, given each photo's background (N,) and the points (P, 3)."""
+    stand = spin.stand[spin.placed]
     swing = np.array(
-        [np.ptp(np.unwrap(rig.angle[rig.stand == k])) if k in stand else 0 for k in range(len(rig.center))]
+        [np.ptp(np.unwrap(spin.angle[spin.stand == k])) if k in stand else 0 for k in range(len(spin.center))]
     )
     if swing.max() < np.radians(3) and (background >= 0).any():
         raise nothing_turns(
@@ -59,23 +59,23 @@ def check_stands(source: Path, rig: Rig, background: np.ndarray, xyz: np.ndarray
     if (background >= 0).mean() > 0.5 and swing.max() >= np.radians(3) and np.bincount(stand).max() >= 3:
         return
     steady = (np.bincount(stand)[stand] >= min(4, len(stand))) & (
-        np.linalg.norm(rig.shake[rig.placed], axis=1) < _SAME_TILT
+        np.linalg.norm(spin.shake[spin.placed], axis=1) < _SAME_TILT
     )
     if steady.mean() < 0.6:
         raise nothing_turns(source, "no background stays in place, and the camera is somewhere else in most photos")
     # What stands on a platter cannot reach out to where the camera is.
-    if xyz is not None and np.mean(np.hypot(xyz[:, 0], xyz[:, 2]) > np.abs(rig.center[stand, 2]).max()) > 0.05:
+    if xyz is not None and np.mean(np.hypot(xyz[:, 0], xyz[:, 2]) > np.abs(spin.center[stand, 2]).max()) > 0.05:
         raise nothing_turns(source, "the surroundings move with the subject, as when the camera circles it")
 
 
-def set_poses(rig: Rig, photos: np.ndarray, poses: np.ndarray) -> None:
+def set_poses(spin: Spin, photos: np.ndarray, poses: np.ndarray) -> None:
     """Give `photos` (K,), which have their stands, the angle, shake and slide that make these poses (K, 4, 4)."""
-    stands = rig.rotation[rig.stand[photos]]
+    stands = spin.rotation[spin.stand[photos]]
     turns = stands.transpose(0, 2, 1) @ poses[:, :3, :3]
-    rig.angle[photos] = angles = np.arctan2(turns[:, 2, 0] - turns[:, 0, 2], turns[:, 0, 0] + turns[:, 2, 2])
+    spin.angle[photos] = angles = np.arctan2(turns[:, 2, 0] - turns[:, 0, 2], turns[:, 0, 0] + turns[:, 2, 2])
     rotations = poses[:, :3, :3] @ turn(-angles)
-    rig.shake[photos] = Rotation.from_matrix(rotations @ stands.transpose(0, 2, 1)).as_rotvec()
-    rig.slide[photos] = rotated(rotations.transpose(0, 2, 1), poses[:, :3, 3]) + rig.center[rig.stand[photos]]
+    spin.shake[photos] = Rotation.from_matrix(rotations @ stands.transpose(0, 2, 1)).as_rotvec()
+    spin.slide[photos] = rotated(rotations.transpose(0, 2, 1), poses[:, :3, 3]) + spin.center[spin.stand[photos]]
 
 
 def common_axis(rotations: np.ndarray) -> np.ndarray:

@@ -15,7 +15,6 @@ from splatworks.errors import SplatworksError, file_errors
 from splatworks.jobs.reconstruct.models import PlainTraining, SagsTraining
 from splatworks.jobs.reconstruct.reporting import write_cameras_and_reports
 from splatworks.jobs.reconstruct.sags.design import DESIGNS, SagsDesign
-from splatworks.jobs.reconstruct.selection import Selection
 from splatworks.kernels import devices
 from splatworks.kernels.backend import Backend
 from splatworks.progress import log
@@ -26,6 +25,7 @@ from splatworks.runs.costs import Stopwatch
 from splatworks.runs.folder import RunFolder
 from splatworks.runs.photos import check_room_for_frames
 from splatworks.runs.resuming import is_finished, save_start, saved_start
+from splatworks.runs.selection import Selection
 from splatworks.runs.settings import check_compression, check_options, fingerprint
 from splatworks.training.picture_cache import PictureCache
 from splatworks.training.recipe import Recipe

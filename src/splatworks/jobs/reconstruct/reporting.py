@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from splatworks.capture.colmap import write_colmap
-from splatworks.capture.lens_models import resize_lens
-from splatworks.capture.lenses import through_lens, views_of
-from splatworks.capture.pictures import load_photo
+from splatworks.capture.lenses import views_of
 from splatworks.capture.types import Photo, Points
-from splatworks.jobs.reconstruct.selection import Selection
 from splatworks.rendering.scene import Scene
 from splatworks.report import Figure, write_report
 from splatworks.runs.costs import Stopwatch
+from splatworks.runs.figures import photo_and_render
 from splatworks.runs.folder import RunFolder
 from splatworks.runs.geometry import geometry_pictures
 from splatworks.runs.reporting import (
@@ -25,11 +23,10 @@ from splatworks.runs.reporting import (
     progress_plots,
     report_of,
 )
-from splatworks.runs.scenes import WHITE, open_scene
+from splatworks.runs.scenes import open_scene
 from splatworks.runs.scoring import score
+from splatworks.runs.selection import Selection
 from splatworks.training.loop import Trainer
-
-_FIGURE_SIDE = 800  # pixels, as many as the page keeps
 
 
 def write_cameras_and_reports(
@@ -80,9 +77,5 @@ def _score_and_report(
 
 
 def _panels(scene: Scene, photo: Photo) -> dict[str, np.ndarray]:
-    """The photo beside the scene's colour and shape, decoded and drawn little larger than they are shown."""
-    width, height = photo.lens.width, photo.lens.height
-    downscale = max(1, max(width, height) // _FIGURE_SIDE)
-    small = replace(photo, lens=resize_lens(photo.lens, max(1, width // downscale), max(1, height // downscale)))
-    rendered = through_lens(small, [scene.draw(view.camera, WHITE, downscale) for view in views_of(small)])
-    return comparison(load_photo(small), rendered) | geometry_pictures(scene, views_of(photo)[0].camera)
+    """The photo beside the scene's colour and shape."""
+    return comparison(*photo_and_render(scene, photo)) | geometry_pictures(scene, views_of(photo)[0].camera)

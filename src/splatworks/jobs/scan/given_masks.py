@@ -8,7 +8,7 @@ import numpy as np
 from splatworks.capture.picture_files import decode_mask
 from splatworks.capture.types import Capture
 from splatworks.errors import SplatworksError
-from splatworks.jobs.scan.rig import some
+from splatworks.jobs.scan.sampling import some
 from splatworks.progress import log
 from splatworks.runs.folder import RunFolder
 

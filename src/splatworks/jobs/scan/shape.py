@@ -12,7 +12,8 @@ from splatworks.geometry.camera import Camera
 from splatworks.geometry.mesh import Mesh
 from splatworks.geometry.splats import Splats
 from splatworks.jobs.scan.platter import Samples
-from splatworks.jobs.scan.rig import Rig, some
+from splatworks.jobs.scan.sampling import some
+from splatworks.jobs.scan.site import Site
 from splatworks.kernels import layout
 from splatworks.meshing import DepthView, near_surface
 from splatworks.rendering.scene import SurfelScene
@@ -20,10 +21,10 @@ from splatworks.rendering.scene import SurfelScene
 _SAMPLED_VIEWS, _SAMPLED_PIXELS = 24, 10_000
 _DEPTH = 0.03  # of the object's size: how far from its surface a surfel may lie
 _TIP, _NEAR = 3.0, 3.0  # standard deviations, and voxels
-_REACH = 2.0  # radii of the rig, past which nothing is the object
+_REACH = 2.0  # radii of the site, past which nothing is the object
 
 
-def sample_surface(scene: SurfelScene, cameras: Sequence[Camera], downscale: float, rig: Rig) -> Samples:
+def sample_surface(scene: SurfelScene, cameras: Sequence[Camera], downscale: float, site: Site) -> Samples:
     """What some of the cameras, which are `downscale` times smaller than the photos, see of the scene."""
     found = []
     for camera in some(cameras, _SAMPLED_VIEWS):
@@ -36,7 +37,7 @@ def sample_surface(scene: SurfelScene, cameras: Sequence[Camera], downscale: flo
         rotation = camera.cam_from_world[:3, :3]
         found.append([local.T @ rotation + camera.center, values[layout.NORMAL : layout.SHARE].T @ rotation])
     points, normals = np.concatenate(found, axis=1)
-    near = np.linalg.norm(points - rig.origin - rig.center, axis=1) < _REACH * rig.radius
+    near = np.linalg.norm(points - site.origin - site.center, axis=1) < _REACH * site.radius
     if near.sum() < 10:
         raise SplatworksError(
             "No object was found: a still background explains all of the photos. Check that the object turns between "

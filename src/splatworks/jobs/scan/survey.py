@@ -13,9 +13,10 @@ from splatworks.geometry.splats import Splats
 from splatworks.jobs.scan.design import ScanDesign
 from splatworks.jobs.scan.model import Labelled
 from splatworks.jobs.scan.platter import Platter, find_platter, refine_platter
-from splatworks.jobs.scan.rig import Rig, some
+from splatworks.jobs.scan.sampling import some
 from splatworks.jobs.scan.seeding import seed_surfels
 from splatworks.jobs.scan.shape import box_around, depth_views, sample_surface
+from splatworks.jobs.scan.site import Site
 from splatworks.jobs.scan.trainer import TurntableTrainer
 from splatworks.kernels.backend import Backend
 from splatworks.meshing import DepthView, extract_surface, fuse
@@ -60,28 +61,28 @@ def survey(
     points: Points,
     recipe: Recipe,
     design: ScanDesign,
-    rig: Rig,
+    site: Site,
     keep_platter: bool,
 ) -> Survey:
     start = seed_surfels(
-        rig, Points(points.xyz - rig.origin, points.rgb), views, pictures.get, recipe, design.background
+        site, Points(points.xyz - site.origin, points.rgb), views, pictures.get, recipe, design.background
     )
-    exposures = _exposures(views, pictures, rig) if design.background and recipe.exposure else None
+    exposures = _exposures(views, pictures, site) if design.background and recipe.exposure else None
     gentle = replace(design, normal=_SHAPE_WEIGHT * design.normal, distortion=_SHAPE_WEIGHT * design.distortion)
-    trainer = TurntableTrainer(backend, start, views, pictures, recipe, gentle, rig, exposures)
+    trainer = TurntableTrainer(backend, start, views, pictures, recipe, gentle, site, exposures)
     trainer.run(title="Finding the object")
-    surfels = trainer.surfels.labelled(rig.origin)
+    surfels = trainer.surfels.labelled(site.origin)
 
     scene, cameras = SurfelScene(surfels.object(), backend), [v.camera.downscaled(recipe.downscale) for v in views]
-    samples, pixel = sample_surface(scene, cameras, recipe.downscale, rig), rig.distance / cameras[0].fx
+    samples, pixel = sample_surface(scene, cameras, recipe.downscale, site), site.distance / cameras[0].fx
     if keep_platter:
         platter = None
-    elif rig.platter is None:
-        platter = find_platter(samples, points.xyz, rig.up, pixel)
+    elif site.platter is None:
+        platter = find_platter(samples, points.xyz, site.up, pixel)
     else:
-        platter = refine_platter(Platter(rig.platter, pixel), samples, rig.up)
+        platter = refine_platter(Platter(site.platter, pixel), samples, site.up)
     views_of_depth = depth_views(scene, some(cameras, _FUSED_VIEWS), recipe.downscale)
-    outline = _outline(views_of_depth, samples.points, rig.up, platter, pixel)
+    outline = _outline(views_of_depth, samples.points, site.up, platter, pixel)
     return Survey(surfels, trainer.exposures.state[0], outline, platter)
 
 
@@ -92,9 +93,7 @@ def _outline(
     floor = platter.height + 3 * platter.roughness if platter else None
     above = points if floor is None else points[points @ up > min(floor - pixel, np.quantile(points @ up, 0.98))]
     try:
-        above = extract_surface(
-            fuse(views, box_around(above, 0.05), resolution=_RESOLUTION), up=up, height=floor
-        ).vertices
+        above = extract_surface(fuse(views, box_around(above, 0.05), _RESOLUTION), up=up, height=floor).vertices
     except SplatworksError:
         log.debug("The object is too flat or too small for a coarse mesh.")
     outline = some(above, _OUTLINE_POINTS)
@@ -102,12 +101,12 @@ def _outline(
     return np.concatenate([outline, outline - 4 * platter.roughness * up]) if platter else outline
 
 
-def _exposures(views: Sequence[View], pictures: PictureCache, rig: Rig) -> np.ndarray:
+def _exposures(views: Sequence[View], pictures: PictureCache, site: Site) -> np.ndarray:
     """Gains that match each photo to its stand's median. Training alone would take too long to follow a large one."""
     photos = {view.photo.name: view for view in reversed(views)}
     names = list(dict.fromkeys(view.photo.name for view in views))
     logs = np.log([area_resize(pictures.get(photos[name]).rgb, _THUMBNAIL, _THUMBNAIL) + 8.0 for name in names])
-    stands, matrices = np.array([rig.stands[name] for name in names]), np.zeros((len(names), 3, 4))
+    stands, matrices = np.array([site.stands[name] for name in names]), np.zeros((len(names), 3, 4))
     for stand in np.unique(stands):
         logs[stands == stand] -= np.median(logs[stands == stand], axis=0)
     gains = np.exp(np.median(logs, axis=(2, 3)))

@@ -8,12 +8,13 @@ from splatworks.capture.types import View
 from splatworks.geometry.camera import Camera
 from splatworks.jobs.scan.design import ScanDesign
 from splatworks.jobs.scan.model import Labelled, Surfels
-from splatworks.jobs.scan.rig import Rig
+from splatworks.jobs.scan.site import Site
 from splatworks.kernels.backend import Backend, Viewport
 from splatworks.rendering.drawing import SurfelView, spread_for, viewport_of
 from splatworks.training.corrections import MAX_TRENDS, Angles
 from splatworks.training.loop import Targets, Trainer
 from splatworks.training.recipe import Recipe
+from splatworks.training.start import pixel_angle_of
 
 
 class TurntableTrainer(Trainer):
@@ -27,20 +28,20 @@ class TurntableTrainer(Trainer):
         pictures: Targets,
         recipe: Recipe,
         design: ScanDesign,
-        rig: Rig,
+        site: Site,
         exposures: np.ndarray | None,
     ) -> None:
-        pixel_angle = recipe.downscale / float(np.median([view.camera.fx for view in views]))
-        self.surfels = Surfels(backend, start, recipe, design, len(views), pixel_angle, rig.distance)
+        pixel_angle = pixel_angle_of(views, recipe.downscale)
+        self.surfels = Surfels(backend, start, recipe, design, len(views), pixel_angle, site.distance)
         # The room looks the same at every angle, so it cannot take up a trend in exposure as the object can.
         trends = 0 if design.background else MAX_TRENDS
-        super().__init__(self.surfels, views, pictures, recipe, rig.center[None], rig.origin, trends)
+        super().__init__(self.surfels, views, pictures, recipe, site.center[None], site.origin, trends)
         if exposures is not None:
             self.exposures.state[0] = exposures
-        if rig.on_axis:
-            self.poses = Angles(len(self._photos), rig.up, rig.distance / rig.radius)
-        depths = [float(camera.project(rig.center)[1]) for camera in self._cameras]
-        self._rooms = [SurfelView(depth, rig.cam_from_room(view)) for depth, view in zip(depths, views, strict=True)]
+        if site.on_axis:
+            self.poses = Angles(len(self._photos), site.up, site.distance / site.radius)
+        depths = [float(camera.project(site.center)[1]) for camera in self._cameras]
+        self._rooms = [SurfelView(depth, site.cam_from_room(view)) for depth, view in zip(depths, views, strict=True)]
 
     def _viewport(self, index: int, camera: Camera, downscale: float) -> Viewport:
         spread = spread_for(antialiased=True, surfels=True)

@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from splatworks.capture.turntable.types import Turntable
 from splatworks.capture.types import View
 from splatworks.geometry.rigid import turn_about
-
-Items = TypeVar("Items", bound=Sequence[Any] | np.ndarray)
+from splatworks.training.start import origin_for
 
 
 @dataclass(frozen=True, eq=False)
-class Rig:
+class Site:
     """Lengths and places are in the object's frame, counted from the world point `origin`.
 
     Attributes:
@@ -41,12 +39,7 @@ class Rig:
         return view.camera.recentred(self.origin).cam_from_world @ object_from_room
 
 
-def some(items: Items, count: int) -> Items:
-    """At most `count` of them, evenly spread."""
-    return cast(Items, items[:: -(-len(items) // count)])
-
-
-def rig_of(turntable: Turntable, views: Sequence[View], points: np.ndarray) -> Rig:
+def site_of(turntable: Turntable, views: Sequence[View], points: np.ndarray) -> Site:
     """For these views, and points (N, 3) on what turns."""
     cameras = [view.camera for view in views]
     centers, directions = np.array([(c.center, c.cam_from_world[2, :3]) for c in cameras]).swapaxes(0, 1)
@@ -59,7 +52,7 @@ def rig_of(turntable: Turntable, views: Sequence[View], points: np.ndarray) -> R
     )
     distance = float(np.median(np.linalg.norm(centers - center, axis=1)))
     radius = distance * float(np.median([max(c.width / c.fx, c.height / c.fy) / 2 for c in cameras]))
-    origin = center if np.linalg.norm(center) > 100 * distance else np.zeros(3)
+    origin = origin_for(center, distance)
 
     photos = {view.photo.name: view.photo for view in views}
     motions = {name: np.linalg.inv(turntable.cam_from_room[name]) @ p.cam_from_world for name, p in photos.items()}
@@ -74,7 +67,7 @@ def rig_of(turntable: Turntable, views: Sequence[View], points: np.ndarray) -> R
     shift = np.eye(4)
     shift[:3, 3] = origin
     motions = {name: np.linalg.inv(shift) @ motion @ shift for name, motion in motions.items()}
-    return Rig(
+    return Site(
         origin, turntable.up, center - origin, distance, radius, motions, stands, turntable.on_axis, turntable.platter
     )
 

@@ -47,7 +47,7 @@ def unproject(lenses: np.ndarray, xy: np.ndarray) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class Rig:
+class Spin:
     """N photos, S stands and L lenses.
 
     Attributes:
@@ -70,8 +70,8 @@ class Rig:
     lenses: np.ndarray
 
     @classmethod
-    def empty(cls, lens: np.ndarray, lenses: np.ndarray) -> "Rig":
-        """A rig that places none of its photos."""
+    def empty(cls, lens: np.ndarray, lenses: np.ndarray) -> "Spin":
+        """A spin that places none of its photos."""
         count = len(lens)
         per_photo = np.full(count, -1), np.zeros(count), np.zeros((count, 3)), np.zeros((count, 3))
         return cls(*per_photo, np.zeros((0, 3, 3)), np.zeros((0, 3)), lens.copy(), lenses.copy())
@@ -96,7 +96,7 @@ class Rig:
         """The shake, the level slide and the vertical slide (3,) that move the picture by a pixel."""
         return np.array([1, self.distance, self.distance]) / self.focal
 
-    def copy(self) -> "Rig":
+    def copy(self) -> "Spin":
         return deepcopy(self)
 
     def add_stand(self, rotation: np.ndarray, center: np.ndarray) -> int:
