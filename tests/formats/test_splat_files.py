@@ -7,6 +7,7 @@ import pytest
 import torch
 from splat_samples import NAMES, PRECISION, assert_alike, read, scene, written
 
+from splatworks import threads
 from splatworks.errors import SplatworksError
 from splatworks.formats import splat_values
 from splatworks.formats.glb import write_glb
@@ -148,6 +149,22 @@ def test_missing_empty_and_foreign_files_are_named(tmp_path, name):
         assert holds_splats(tmp_path / name)
         with pytest.raises(SplatworksError, match=name):
             read(tmp_path / name)
+
+
+def test_a_splat_file_starts_with_what_is_largest_and_most_opaque(tmp_path):
+    splats = scene(300, 0)
+    splats.log_scales[::2] += 4  # so that the weights have both signs
+    written(tmp_path / "a.splat", splats)
+    weights = splats.log_scales.sum(1) - np.log1p(np.exp(-splats.opacity_logits))
+    assert (read(tmp_path / "a.splat").means == splats.means[np.argsort(-weights)]).all()
+
+
+def test_a_sog_is_the_same_on_any_number_of_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr(splat_values, "BLOCK", 256)
+    for cores in 1, 3:
+        monkeypatch.setattr(threads, "usable_cores", lambda cores=cores: cores)
+        written(tmp_path / f"{cores}.sog", scene(3000, 1))
+    assert (tmp_path / "1.sog").read_bytes() == (tmp_path / "3.sog").read_bytes()
 
 
 def test_levels_beat_even_steps_and_keep_outliers():

@@ -27,14 +27,19 @@ def one_splat(folder, version, degree=1, axes=None, pack=gzip.compress):
 
 
 @pytest.mark.parametrize(("version", "pack"), [(1, gzip.compress), (2, gzip.compress), (2, bytes), (3, gzip.compress)])
-def test_older_versions(tmp_path, caplog, version, pack):
-    splats = read(one_splat(tmp_path, version, pack=pack))
+def test_older_versions(tmp_path, version, pack):
+    splats = read(one_splat(tmp_path, version, pack=pack), spz_axes="rdf")
     assert splats.means.tolist() == [[1.5, -2, 0.25]] and splats.log_scales.tolist() == [[0, -1, -2]]
     np.testing.assert_allclose(splats.wxyz, [[0.8, 0.6, 0, 0]], atol=0.005)
     np.testing.assert_allclose(splats.sh[0, 0], [-10 / 3, 10 / 3, 1], atol=0.01)
     assert (128 * splats.sh[0, 1:]).tolist() == [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
     assert splats.opacity_logits[0] == pytest.approx(np.log(0.25)) and splats.antialiased
-    assert "--spz-axes rub" in caplog.text
+
+
+@pytest.mark.parametrize(("version", "y", "other"), [(1, 2, "rdf"), (2, 2, "rdf"), (3, -2, "rub")])
+def test_a_file_that_states_no_axes_has_those_of_its_versions_writers(tmp_path, caplog, version, y, other):
+    assert read(one_splat(tmp_path, version)).means[0, 1] == pytest.approx(y)
+    assert f"--spz-axes {other}" in caplog.text
 
 
 def test_a_fourth_band_is_left_out_aloud(tmp_path, caplog):

@@ -5,6 +5,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from splatworks.formats import splat_values as values
 from splatworks.formats.losses import Losses
+from splatworks.formats.ply import Table
 from splatworks.formats.reading import Damaged
 from splatworks.geometry.morton import z_order
 from splatworks.geometry.splats import SplatArrays
@@ -16,7 +17,6 @@ _BOUNDS = [f"{end}_{name}" for group in _GROUPS for end in ("min", "max") for na
 _VECTOR, _ROTATION, _COLOUR = (11, 10, 11), (2, 10, 10, 10), (8, 8, 8, 8)  # bits, from the highest
 _LEVELS = np.array([2047, 1023, 2047] * 2 + [255] * 3, np.float32)
 _SH_REACH = 4
-_SH_VALUES = np.array([-_SH_REACH, *(np.arange(1, 255) - 127.5) * (_SH_REACH / 128), _SH_REACH], np.float32)
 
 
 def packed(splats: SplatArrays, losses: Losses) -> dict[str, np.ndarray]:
@@ -40,14 +40,12 @@ def packed(splats: SplatArrays, losses: Losses) -> dict[str, np.ndarray]:
         higher = losses.clipped(part.sh[:, 1:], -_SH_REACH, _SH_REACH, f"view-dependent colour to ±{_SH_REACH}")
         sh[rows] = np.minimum(higher * (128 / _SH_REACH) + 128, 255).astype(np.uint8).transpose(0, 2, 1)
 
-    values.in_threads(fill, values.blocks(len(splats)))
+    values.by_blocks(fill, len(splats))
     tables = {"chunk": _named(bounds, _BOUNDS), "vertex": _named(words, _WORDS)}
     return tables | ({"sh": _named(sh, [f"f_rest_{i}" for i in range(rest)])} if rest else {})
 
 
-def unpacked(
-    chunks: np.ndarray, vertices: np.ndarray, sh: np.ndarray | None, rest: list[str], losses: Losses
-) -> SplatArrays:
+def unpacked(chunks: np.ndarray, vertices: Table, sh: Table | None, rest: list[str], losses: Losses) -> SplatArrays:
     """From the three elements. `rest` names the columns of `sh` in the order of `Splats.sh`."""
     if len(chunks) != -(-len(vertices) // _CHUNK) or (sh is not None and len(sh) != len(vertices)):
         raise Damaged("its compressed tables do not have matching lengths")
@@ -55,23 +53,35 @@ def unpacked(
     bounds[:, 2, 1] = 1  # early files state no bounds for colours
     stated = _BOUNDS if "min_r" in (chunks.dtype.names or ()) else _BOUNDS[:12]
     bounds.reshape(-1, len(_BOUNDS))[:, : len(stated)] = _columns(chunks, stated, np.float32)
-    words, splats = _columns(vertices, _WORDS, np.uint32), SplatArrays.empty(len(vertices), len(rest) // 3 + 1)
+    splats = SplatArrays.empty(len(vertices), len(rest) // 3 + 1)
 
     def fill(rows: slice) -> None:
-        part, (position, rotation, scale, colour) = splats[rows], words[rows].T
+        part, (position, rotation, scale, colour) = splats[rows], _columns(vertices[rows], _WORDS, np.uint32).T
         codes = np.array([*_split(position, _VECTOR), *_split(scale, _VECTOR), *_split(colour, _COLOUR)], np.float32)
-        low, high = bounds[_chunks(rows)].transpose(2, 1, 3, 0).reshape(2, 9, -1).repeat(_CHUNK, 2)[..., : len(part)]
-        shares = codes[:9] / _LEVELS[:, None]
-        fields = (low + shares * (high - low)).T
-        part.means[:], part.log_scales[:], part.sh[:, 0] = fields[:, :3], fields[:, 3:6], values.dc_of(fields[:, 6:])
+        low, high = bounds[_chunks(rows)].transpose(2, 1, 3, 0).reshape(2, 9, -1, 1)
+        shares = np.pad(codes[:9], ((0, 0), (0, -len(part) % _CHUNK))) / _LEVELS[:, None]
+        fields = (low + shares.reshape(9, -1, _CHUNK) * (high - low)).reshape(9, -1)[:, : len(part)]
+        values.copy_columns(part.means, fields[:3].T)
+        values.copy_columns(part.log_scales, fields[3:6].T)
+        values.copy_columns(part.sh[:, 0], values.dc_of(fields[6:]).T)
         largest, *others = _split(rotation, _ROTATION)
         part.wxyz[:] = values.from_smallest_three(largest, np.array(others, np.float32).T / 511.5 - 1)
         part.opacity_logits[:] = values.logits(codes[9] / 255, losses)
         if sh is not None and rest:
-            part.sh[:, 1:] = _SH_VALUES.take(_columns(sh[rows], rest, np.uint8)).reshape(len(part), -1, 3)
+            part.sh[:, 1:] = _harmonics(_columns(sh[rows], rest, np.uint8)).reshape(len(part), -1, 3)
 
-    values.in_threads(fill, values.blocks(len(splats)))
+    values.by_blocks(fill, len(splats))
     return splats
+
+
+def _harmonics(codes: np.ndarray) -> np.ndarray:
+    """A code stands for the middle of its step, but the first and the last for the bounds."""
+    middles = codes.astype(np.float32)
+    middles -= 127.5
+    if codes.min() == 0 or codes.max() == 255:
+        middles[codes == 0], middles[codes == 255] = -128, 128
+    middles *= _SH_REACH / 128
+    return middles
 
 
 def _chunks(rows: slice) -> slice:

@@ -28,12 +28,13 @@ def read(path: Path, losses: Losses) -> SplatArrays:
 
     def fill(rows: slice) -> None:
         part, stored = splats[rows], table[rows]
-        part.means[:], part.log_scales[:] = stored["xyz"], np.log(stored["scales"])
-        part.wxyz[:] = stored["wxyz"] / np.float32(128) - 1
-        part.sh[:, 0] = values.dc_of(stored["rgb"] / np.float32(255))
+        values.copy_columns(part.means, stored["xyz"])
+        values.copy_columns(part.log_scales, np.log(values.columns(stored["scales"])))
+        values.copy_columns(part.wxyz, values.columns(stored["wxyz"]) / 128 - 1)
+        values.copy_columns(part.sh[:, 0], values.dc_of(values.columns(stored["rgb"]) / 255))
         part.opacity_logits[:] = values.logits(stored["alpha"] / np.float32(255), losses)
 
-    values.in_threads(fill, values.blocks(count))
+    values.by_blocks(fill, count)
     return splats
 
 
@@ -53,5 +54,13 @@ def write(path: Path, splats: SplatArrays, losses: Losses) -> None:
         stored["wxyz"] = values.rounded(np.minimum(128 * values.unit_quaternions(part.wxyz) + 128, 255))
         weights[rows] = sum(part.log_scales.T) + np.log(opacities)
 
-    values.in_threads(fill, values.blocks(len(splats)))
-    write_parts(path, [table.view(f"V{_ROW.itemsize}").take((-weights).argsort(kind="stable"))])
+    values.by_blocks(fill, len(splats))
+    write_parts(path, [table.view(f"V{_ROW.itemsize}").take(_falling(weights))])
+
+
+def _falling(weights: np.ndarray) -> np.ndarray:
+    """As a stable argsort of the negated float32 values. Sorting each with its index is several times faster."""
+    bits = (-weights).view(np.int32)
+    keys = (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) << 32 | np.arange(len(bits))
+    keys.sort()
+    return keys & 0xFFFFFFFF

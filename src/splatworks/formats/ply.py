@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -41,17 +42,42 @@ class _Element:
         return np.dtype([(name, kind) for name, (kind, _) in self.properties.items()])
 
 
+class StoredTable:
+    """The binary rows that start at the file's position. A slice reads only its own, and any thread may take one."""
+
+    def __init__(self, file: BinaryIO, element: _Element) -> None:
+        self._file, self._start, self._lock = file, file.tell(), threading.Lock()
+        self._count, self._stored, self.dtype = element.count, element.dtype, element.dtype.newbyteorder("=")
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self._count)
+        data = np.empty((stop - start) * self.dtype.itemsize, np.uint8)
+        with self._lock:
+            self._file.seek(self._start + start * self.dtype.itemsize)
+            if self._file.readinto(data) < len(data):  # type: ignore[attr-defined]
+                raise ValueError("it was cut short while it was read")
+        return data.view(self._stored).astype(self.dtype, copy=False)
+
+
+Table = StoredTable | np.ndarray
+
+
 def read_vertices(path: Path | str) -> tuple[np.ndarray, list[str]]:
     """The (N,) vertices, with one field per property in native byte order, and the header's comments."""
-    return read_table(path, "vertex")
+    with open_table(path, "vertex") as (vertices, comments):
+        return vertices[:], comments
 
 
-def read_table(path: Path | str, name: str) -> tuple[np.ndarray, list[str]]:
-    """The same for any element."""
+@contextmanager
+def open_table(path: Path | str, name: str) -> Iterator[tuple[Table, list[str]]]:
+    """The same for any element, to be read in slices."""
     with _opened(Path(path), name) as (element, read, comments):
         if element.has_lists or not element.properties:
             raise ValueError(f"its {name} rows are not a table of single numbers")
-        return read(element), comments
+        yield read(element), comments
 
 
 def read_layout(path: Path | str) -> dict[str, tuple[int, list[str]]]:
@@ -80,13 +106,13 @@ def read_triangles(path: Path | str) -> np.ndarray:
                 table.properties |= {"list size": (length, None)} | dict.fromkeys(_CORNERS, (kind, None))
             else:
                 raise ValueError(f"its faces have the list {name!r}, which is not supported")
-        if "list size" not in table.properties or ((rows := read(table))["list size"] != 3).any():
+        if "list size" not in table.properties or ((rows := read(table)[:])["list size"] != 3).any():
             raise ValueError("its faces are not all triangles")
         return np.stack([rows[name] for name in _CORNERS], 1).astype(np.int64)
 
 
 @contextmanager
-def _opened(path: Path, name: str) -> Iterator[tuple[_Element, Callable[[_Element], np.ndarray], list[str]]]:
+def _opened(path: Path, name: str) -> Iterator[tuple[_Element, Callable[[_Element], Table], list[str]]]:
     """Yield the element `name`, a function that reads a table at its place, and the comments."""
     with _explained(path), path.open("rb") as file:
         encoding, elements, comments = _read_header(file)
@@ -193,7 +219,7 @@ def _require(file: BinaryIO, size: int, element: _Element) -> int:
     return size
 
 
-def _read_binary(file: BinaryIO, before: list[_Element], table: _Element) -> np.ndarray:
+def _read_binary(file: BinaryIO, before: list[_Element], table: _Element) -> StoredTable:
     for element in before:
         if not element.has_lists:
             file.seek(_require(file, element.count * element.dtype.itemsize, element), os.SEEK_CUR)
@@ -206,7 +232,7 @@ def _read_binary(file: BinaryIO, before: list[_Element], table: _Element) -> np.
                     items = int(np.frombuffer(file.read(_require(file, length.itemsize, element)), length)[0])
                 file.seek(_require(file, items * kind.itemsize, element), os.SEEK_CUR)
     _require(file, table.count * table.dtype.itemsize, table)
-    return np.fromfile(file, table.dtype, table.count).astype(table.dtype.newbyteorder("="), copy=False)
+    return StoredTable(file, table)
 
 
 def _read_ascii(file: BinaryIO, before: list[_Element], table: _Element) -> np.ndarray:

@@ -56,7 +56,8 @@ def read_splats(path: Path | str, *, spz_axes: str | None = None) -> Splats:
 
     Args:
         path: a .ply, .splat, .spz, .sog, .glb or .gltf file, or the meta.json of an unzipped SOG scene.
-        spz_axes: "rub" for a .spz file with y up and z back. By default as it states, or else "rdf", as in a PLY.
+        spz_axes: of a .spz file, "rub" for y up and z back, or "rdf" as in a PLY. By default as it states; or else
+            "rub" up to its version 2, and "rdf" after that.
     """
     splats = read_arrays(Path(path), losses := Losses(), spz_axes)
     losses.tell(Path(path))
@@ -68,7 +69,7 @@ def write_splats(path: Path | str, splats: Splats, *, spz_axes: str | None = Non
 
     Args:
         path: as for `read_splats`. A name that ends in .compressed.ply picks that layout.
-        spz_axes: as for `read_splats`.
+        spz_axes: as for `read_splats`. By default "rdf". The file states them.
         spz_version: 4, or 3 for older viewers.
     """
     write_arrays(Path(path), splats.as_arrays(), losses := Losses(), spz_axes, spz_version)

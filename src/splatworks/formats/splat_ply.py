@@ -1,7 +1,8 @@
 """Splat scenes as PLY files: the standard 3DGS and 2DGS layouts, and the compressed one."""
 
-from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,13 @@ from splatworks.errors import SplatworksError
 from splatworks.formats import compressed_ply
 from splatworks.formats.limits import check_count
 from splatworks.formats.losses import Losses
-from splatworks.formats.ply import element_lines, ply_header, read_layout, read_table, write_tables
+from splatworks.formats.ply import Table, element_lines, open_table, ply_header, read_layout, write_tables
 from splatworks.formats.reading import Damaged, reading
-from splatworks.formats.splat_values import blocks, in_threads, logits, usable
-from splatworks.formats.writing import Part, write_parts
+from splatworks.formats.splat_values import blocks, by_blocks, logits, usable
+from splatworks.formats.writing import write_parts
 from splatworks.geometry.splats import SH_COUNTS, SplatArrays, Splats
 from splatworks.geometry.transform import far_centre
+from splatworks.threads import in_order
 
 _MEANS = ["x", "y", "z"]
 _DC = ["f_dc_0", "f_dc_1", "f_dc_2"]
@@ -55,13 +57,15 @@ def read(path: Path, losses: Losses) -> SplatArrays:
         )
     layout = read_layout(path)
     check_count(path, layout["vertex"][0])
-    vertices, comments = read_table(path, "vertex")
-    if "packed_position" in layout["vertex"][1]:
-        sh = read_table(path, "sh")[0] if "sh" in layout else None
-        rest = _rest_names(path, layout["sh"][1], losses) if "sh" in layout else []
-        splats = compressed_ply.unpacked(read_table(path, "chunk")[0], vertices, sh, rest, losses)
-    else:
-        splats = _from_vertices(path, vertices, losses)
+    with ExitStack() as stack:
+        vertices, comments = stack.enter_context(open_table(path, "vertex"))
+        if "packed_position" in layout["vertex"][1]:
+            sh = stack.enter_context(open_table(path, "sh"))[0] if "sh" in layout else None
+            rest = _rest_names(path, layout["sh"][1], losses) if "sh" in layout else []
+            chunks = stack.enter_context(open_table(path, "chunk"))[0][:]
+            splats = compressed_ply.unpacked(chunks, vertices, sh, rest, losses)
+        else:
+            splats = _from_vertices(path, vertices, losses)
     tags = {key.strip().lower(): value.strip() for key, _, value in (line.partition(":") for line in comments)}
     mode = tags.get(_MODE_KEY.lower(), "").lower()
     return replace(
@@ -76,15 +80,14 @@ def write(path: Path, splats: SplatArrays, losses: Losses) -> None:
     rest = [f"f_rest_{i}" for i in range(3 * (splats.sh.shape[1] - 1))]
     row = np.dtype([(name, "<f4") for name in [*_MEANS, "nx", "ny", "nz", *_DC, *rest, "opacity", *_SCALES, *_WXYZ]])
 
-    def parts() -> Iterator[Part]:
-        yield ply_header(element_lines("vertex", len(splats), row), _comments(splats))
-        for rows in blocks(len(splats)):
-            xyz, wxyz, log_scales, opacity, sh = splats[rows].tensors
-            by_channel = [sh[:, 1:, channel] for channel in range(3)]
-            columns = [xyz, np.zeros_like(xyz), sh[:, 0], *by_channel, opacity[:, None], log_scales, wxyz]
-            yield np.concatenate(columns, axis=1, dtype="<f4")
+    def table(rows: slice) -> np.ndarray:
+        xyz, wxyz, log_scales, opacity, sh = splats[rows].tensors
+        by_channel = [sh[:, 1:, channel] for channel in range(3)]
+        columns = [xyz, np.zeros_like(xyz), sh[:, 0], *by_channel, opacity[:, None], log_scales, wxyz]
+        return np.concatenate(columns, axis=1, dtype="<f4")
 
-    write_parts(path, parts())
+    header = ply_header(element_lines("vertex", len(splats), row), _comments(splats))
+    write_parts(path, chain([header], in_order(table, blocks(len(splats)))))
 
 
 def write_compressed(path: Path, splats: SplatArrays, losses: Losses) -> None:
@@ -100,7 +103,7 @@ def _comments(splats: SplatArrays) -> list[str]:
     return comments
 
 
-def _from_vertices(path: Path, vertices: np.ndarray, losses: Losses) -> SplatArrays:
+def _from_vertices(path: Path, vertices: Table, losses: Losses) -> SplatArrays:
     names = list(vertices.dtype.names or ())
     opacity, surfels = "opacity_linear" if "opacity_linear" in names else "opacity", _SCALES[2] not in names
     scales, sh_names = [*_SCALES[:2], _SCALES[1 if surfels else 2]], _DC + _rest_names(path, names, losses)
@@ -108,19 +111,21 @@ def _from_vertices(path: Path, vertices: np.ndarray, losses: Losses) -> SplatArr
         raise SplatworksError(f"{path} lacks the properties {', '.join(missing)}. Export it as a standard 3DGS PLY.")
     splats = SplatArrays.empty(len(vertices), len(sh_names) // 3)
     columns = [[names.index(name) for name in wanted] for wanted in (_MEANS, _WXYZ, scales, [opacity], sh_names)]
+    doubles = np.empty((len(splats), 3)) if any(vertices.dtype[name] == np.float64 for name in _MEANS) else None
 
     def fill(rows: slice) -> None:
-        table = structured_to_unstructured(vertices[rows], np.float32)
+        table = structured_to_unstructured(stored := vertices[rows], np.float32)
+        if doubles is not None:
+            doubles[rows] = np.column_stack([stored[name] for name in _MEANS])
         for array, wanted in zip(splats[rows].tensors, columns, strict=True):
             table.take(wanted, 1, array.reshape(len(table), -1), "clip")  # the default mode would buffer
 
-    in_threads(fill, blocks(len(splats)))
+    by_blocks(fill, len(splats))
     if opacity == "opacity_linear":
         splats = replace(splats, opacity_logits=logits(splats.opacity_logits, losses))
-    if any(vertices.dtype[name] == np.float64 for name in _MEANS):
-        xyz = np.stack([vertices[name] for name in _MEANS], axis=1)
-        origin = far_centre(xyz)
-        splats = replace(splats, means=(xyz - origin).astype(np.float32), origin=origin)
+    if doubles is not None:
+        origin = far_centre(doubles)
+        splats = replace(splats, means=(doubles - origin).astype(np.float32), origin=origin)
     return replace(splats, surfels=surfels)
 
 

@@ -1,41 +1,40 @@
 """Between the values of `SplatArrays` and the forms that files keep them in."""
 
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from splatworks.formats.losses import Losses
-from splatworks.geometry.splats import SH_DC, SplatArrays
+from splatworks.geometry.splats import LOG_THICKNESS, SH_DC, SplatArrays
+from splatworks.threads import in_threads
 
-T = TypeVar("T")
-R = TypeVar("R")
-BLOCK = 8192  # splats whose numbers stay in the cache from one step to the next
+BLOCK = 32768  # splats. Smaller blocks would stay in the cache, but their threads would queue for the interpreter.
 _OPAQUE_LOGIT = 20.0  # its sigmoid is 1 in float32
 _FLAT_LOG_SCALE = -30.0  # stands for a scale of 0
-_LOG_THICKNESS = -5.0  # against a surfel's shorter side
 _OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
 _PLACES = np.array([[3, 0, 1, 2], [0, 3, 1, 2], [0, 1, 3, 2], [0, 1, 2, 3]])
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`map` on several cores, for work that NumPy or a codec does outside the interpreter's lock."""
-
-    def quietly(item: T) -> R:
-        with np.errstate(all="ignore"):
-            return work(item)
-
-    if len(items := list(items)) < 2:
-        return list(map(quietly, items))
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        return list(pool.map(quietly, items))
-
-
 def blocks(count: int) -> list[slice]:
     return [slice(start, min(count, start + BLOCK)) for start in range(0, count, BLOCK)]
+
+
+def by_blocks(work: Callable[[slice], None], count: int) -> None:
+    """Do work on all rows, a block at a time on several cores."""
+    in_threads(work, blocks(count))
+
+
+def copy_columns(into: np.ndarray, values: np.ndarray) -> None:
+    """`into[:] = values` for narrow arrays (N, C), which NumPy would copy a few numbers at a time."""
+    for target, source in zip(into.T, values.T, strict=True):
+        target[:] = source
+
+
+def columns(values: np.ndarray) -> np.ndarray:
+    """A narrow array (N, C) as float32, laid out column by column, on which arithmetic is several times faster."""
+    copy_columns(result := np.empty(values.shape, np.float32, "F"), values)
+    return result
 
 
 def opacities(logits: np.ndarray) -> np.ndarray:
@@ -96,7 +95,7 @@ def usable(splats: SplatArrays, losses: Losses) -> SplatArrays:
     if np.isneginf(log_scales).any():
         log_scales = np.where(np.isneginf(log_scales), np.float32(_FLAT_LOG_SCALE), log_scales)
     if splats.surfels:
-        log_scales = np.column_stack([log_scales[:, :2], np.minimum(*log_scales.T[:2]) + _LOG_THICKNESS])
+        log_scales = np.column_stack([log_scales[:, :2], np.minimum(*log_scales.T[:2]) + LOG_THICKNESS])
     opacity_logits = np.nan_to_num(splats.opacity_logits, nan=np.nan, posinf=_OPAQUE_LOGIT, neginf=-_OPAQUE_LOGIT)
     splats = replace(splats, log_scales=log_scales, opacity_logits=opacity_logits)
     keep = np.ascontiguousarray(splats.wxyz != 0).view(np.uint32)[:, 0] != 0
@@ -106,6 +105,6 @@ def usable(splats: SplatArrays, losses: Losses) -> SplatArrays:
             if not (finite := np.isfinite(array[rows])).all():
                 keep[rows] &= finite.reshape(len(finite), -1).all(1)
 
-    in_threads(check, blocks(len(splats)))
+    by_blocks(check, len(splats))
     losses.count("left out {} splats, which have NaN or infinite values or no rotation", ~keep)
     return splats if keep.all() else splats[keep]

@@ -19,6 +19,7 @@ from splatworks.formats.reading import Damaged
 from splatworks.formats.writing import size_of, write_parts
 from splatworks.geometry.splats import SplatArrays
 from splatworks.geometry.transform import deform_splats
+from splatworks.threads import in_threads
 
 _MAGIC = b"NGSP"
 _HEADER = struct.Struct("<4sIIBBBB")  # magic, version, splats, degree, fractional bits, flags, streams
@@ -47,7 +48,7 @@ class _Header:
 
 
 def read(path: Path, losses: Losses, axes: str | None = None) -> SplatArrays:
-    """`axes` says where the file's x, y and z point. By default as the file states, or else as in a PLY."""
+    """`axes` says where the file's x, y and z point. By default as it states, or else as its version suggests."""
     try:
         with path.open("rb") as stored:
             file = cast(BinaryIO, gzip.GzipFile(fileobj=stored)) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
@@ -57,15 +58,10 @@ def read(path: Path, losses: Losses, axes: str | None = None) -> SplatArrays:
         raise Damaged(f"its compressed data is cut short or damaged ({error})") from None
     splats = SplatArrays.empty(header.count, losses.held_bases((header.degree + 1) ** 2))
     tables = [np.frombuffer(s, np.uint8).reshape(header.count, w) for s, w in zip(streams, header.widths, strict=True)]
-    values.in_threads(
-        lambda rows: _unpack([table[rows] for table in tables], header, splats[rows], losses),
-        values.blocks(len(splats)),
-    )
+    values.by_blocks(lambda rows: _unpack([table[rows] for table in tables], header, splats[rows], losses), len(splats))
     stated = _stated_axes(records) if header.flags & _EXTENDED else None
     splats = replace(splats, antialiased=bool(header.flags & _ANTIALIASED))
-    if not (axes or stated):
-        losses.note("states no axes, and was read with y down; if it is upside down, convert it with --spz-axes rub")
-    axes = axes or stated or "rdf"
+    axes = axes or stated or _usual_axes(header.version, losses)
     return splats if axes == "rdf" else deform_splats(splats, _rdf_from(axes))
 
 
@@ -79,13 +75,11 @@ def write(path: Path, splats: SplatArrays, losses: Losses, axes: str | None = No
         version, len(splats), splats.sh_degree, bits, _EXTENDED | _ANTIALIASED * splats.antialiased, streams
     )
     tables = [np.empty((len(splats), width), np.uint8) for width in header.widths if width]
-    values.in_threads(
-        lambda rows: _pack(splats[rows], bits, [table[rows] for table in tables], losses), values.blocks(len(splats))
-    )
+    values.by_blocks(lambda rows: _pack(splats[rows], bits, [table[rows] for table in tables], losses), len(splats))
     lead = _HEADER.pack(_MAGIC, *vars(header).values())
     record = _RECORD.pack(_AXES_RECORD, 4) + _AXES.split().index(axes, 1).to_bytes(4, "little")
     if version == 4:
-        coded = values.in_threads(lambda t: zstandard.ZstdCompressor(1, write_checksum=True).compress(t.data), tables)
+        coded = in_threads(lambda t: zstandard.ZstdCompressor(1, write_checksum=True).compress(t.data), tables)
         sizes = [_SIZES.pack(len(stream), table.size) for stream, table in zip(coded, tables, strict=True)]
         parts = [lead, _TABLE_PLACE.pack(_HEADER.size + _TABLE_PLACE.size + len(record)), record, *sizes, *coded]
     else:
@@ -143,7 +137,7 @@ def _zstd_streams(file: BinaryIO, header: _Header) -> tuple[list[bytes], bytes]:
             raise Damaged("it holds more than its header states")
         return data
 
-    streams = iter(filter(None, values.in_threads(unpack, range(len(sizes)))))
+    streams = iter(filter(None, in_threads(unpack, range(len(sizes)))))
     return [next(streams) if size else b"" for size in wanted], records
 
 
@@ -157,6 +151,18 @@ def _stated_axes(records: bytes) -> str | None:
                 raise Damaged("it states unknown axes")
             return names[n]
     return None
+
+
+def _usual_axes(version: int, losses: Losses) -> str:
+    """Scaniverse's files, for which the format was made, have y up as specified. The converters that write the later
+    versions (splat-transform 3, Niantic's own) keep a PLY's axes. Nothing else in a file tells its writer.
+    """
+    axes, y, other = ("rub", "up", "rdf") if version < 3 else ("rdf", "down", "rub")
+    losses.note(
+        f"states no axes, and was read with y {y}, as is usual in version {version}; "
+        f"if it is upside down, convert it with --spz-axes {other}"
+    )
+    return axes
 
 
 def _rdf_from(axes: str) -> np.ndarray:

@@ -37,6 +37,7 @@ ENCODER_OPTIONS = {
         "best": {"crf": "10", "cpu-used": "5", **_VP9},
     },
 }
+ENCODER_THREADS = 8  # the bytes depend on the number, so it does not follow the machine
 _RENDER_CRF = {"libx264": "17", "libvpx-vp9": "22"}  # renders have no grain to keep
 
 
@@ -99,6 +100,7 @@ def write_video(path: Path | str, frames: Iterable[np.ndarray], *, fps: float | 
         context.height, context.width = (side + side % 2 for side in first.shape[:2])
         context.pix_fmt, context.color_range = "yuv420p", ColorRange.MPEG
         context.colorspace = context.color_primaries = context.color_trc = BT709
+        context.thread_type, context.thread_count = "FRAME", ENCODER_THREADS
         for index, rgb in enumerate(chain([first], frames)):
             if rgb.shape != (*first.shape[:2], 3) or rgb.dtype != np.uint8:
                 raise SplatworksError(
@@ -115,7 +117,8 @@ def _to_yuv(rgb: np.ndarray) -> "av.VideoFrame":
     import av
     from av.video.reformatter import ColorRange, Colorspace
 
-    even = np.pad(rgb, [(0, rgb.shape[0] % 2), (0, rgb.shape[1] % 2), (0, 0)], mode="edge")
-    frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(even), format="rgb24")
+    if rgb.shape[0] % 2 or rgb.shape[1] % 2:
+        rgb = np.pad(rgb, [(0, rgb.shape[0] % 2), (0, rgb.shape[1] % 2), (0, 0)], mode="edge")
+    frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb24")
     # Left alone, FFmpeg converts with the BT.601 matrix whatever the tags say.
     return frame.reformat(format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 SH_COUNTS = (1, 4, 9, 16)
 SH_DC = 0.28209479177387814  # base colour = 0.5 + SH_DC * sh[:, 0]
+LOG_THICKNESS = -5.0  # of a surfel against its shorter side, where it must pass for a 3D Gaussian
 
 Array = TypeVar("Array", "Tensor", np.ndarray)
 
@@ -94,7 +95,15 @@ class SplatArrays(SplatFields[np.ndarray]):
 
     def __getitem__(self, rows: slice | np.ndarray) -> "SplatArrays":
         """A slice shares the values. Indices or a mask copy them."""
-        return self.mapped(lambda array: array[rows])
+        if isinstance(rows, slice):
+            return self.mapped(lambda array: array[rows])
+        indices = np.flatnonzero(rows) if rows.dtype == bool else rows
+        # `take` is three times as fast, but would first copy all of an array that has gaps.
+        return self.mapped(lambda array: array.take(indices, 0) if array.flags.c_contiguous else array[indices])
+
+    def bounds(self) -> np.ndarray:
+        """(2, 3), the lowest and the highest corner of one or more `means`."""
+        return np.array([(axis.min(), axis.max()) for axis in self.means.T]).T
 
     def as_tensors(self) -> Splats:
         import torch

@@ -91,6 +91,6 @@ def _scene(path: Path) -> dict[str, Any]:
         "origin": splats.origin.tolist(),
     }
     if len(splats):
-        low, high = (np.array([splats.means.min(0), splats.means.max(0)]) + splats.origin).tolist()
+        low, high = (splats.bounds() + splats.origin).tolist()
         facts |= {"lowest": low, "highest": high, "median_opacity": float(opacities(np.median(splats.opacity_logits)))}
     return facts

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from splatworks.formats.gsv import StreamFrame
-from splatworks.geometry.splats import SH_DC, Splats
+from splatworks.geometry.splats import LOG_THICKNESS, SH_DC, Splats
 from splatworks.kernels import anchor_layout
 from splatworks.kernels.devices import CPU
 from splatworks.kernels.formulas.harmonics import sh_basis
@@ -25,7 +25,6 @@ _LUMA = np.array([0.3, 0.59, 0.11], np.float32)
 _CHUNK = 16384  # splats whose columns stay in the cache
 _SAMPLE = 20_000
 _MAX_LOG_SCALE = np.log(250.0)  # its square fits a float16
-_LOG_THICKNESS = -5.0  # of a surfel, against its shorter side
 _UPPER = (0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2)
 
 
@@ -163,7 +162,7 @@ def _shapes(splats: Splats, stage: Stage) -> np.ndarray:
         shrinking = nearness * (2 - nearness)
         log_scales = _planar(splats.log_scales, part) + np.log(stage.scale * shrinking, dtype=np.float32)
         if splats.surfels:
-            log_scales[2] = log_scales[:2].min(0) + _LOG_THICKNESS
+            log_scales[2] = log_scales[:2].min(0) + LOG_THICKNESS
         axes = scaled_axes(tuple(_planar(splats.wxyz, part)), tuple(np.minimum(log_scales, _MAX_LOG_SCALE)))
         covariances = np.array([sum(axis[i] * axis[j] for axis in axes) for i, j in _UPPER], np.float32)
         alpha = 255 / (1 + np.exp(-splats.opacity_logits.numpy()[part])) + 0.5

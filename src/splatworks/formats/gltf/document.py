@@ -99,6 +99,11 @@ class Document(Item):
         return any(EXTENSION in primitive.extensions for mesh in self.meshes for primitive in mesh.primitives)
 
 
+def attribute_widths(bases: int) -> dict[str, int]:
+    """The numbers that a splat has in each attribute, with that many harmonics."""
+    return {"POSITION": 3, ROTATION: 4, SCALE: 3, OPACITY: 1} | dict.fromkeys(HARMONICS[:bases], 3)
+
+
 def item(items: Sequence[T], index: int, kind: str) -> T:
     if index >= len(items):
         raise Damaged(f"it refers to {kind} {index}, which it lacks")

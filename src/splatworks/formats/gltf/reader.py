@@ -42,7 +42,10 @@ def read(path: Path, losses: Losses) -> SplatArrays:
     used = [(primitive.attributes["POSITION"], primitive.indices) for primitive, _ in shown]
     count = sum(max(accessors.count(index) for index in pair if index is not None) for pair in used)
     check_count(path, count, accessors.stored_bytes())
-    parts = [deform_splats(_splats(primitive, accessors, losses), matrix) for primitive, matrix in shown]
+    parts = [_splats(primitive, accessors, losses) for primitive, _ in shown]
+    del accessors  # the file's bytes make room for the moved splats
+    for index, (_, matrix) in enumerate(shown):
+        parts[index] = deform_splats(parts[index], matrix)
     return parts[0] if len(parts) == 1 else _joined(parts)
 
 
@@ -119,9 +122,7 @@ def _check(path: Path, primitive: Primitive) -> None:
 def _splats(primitive: Primitive, accessors: Accessors, losses: Losses) -> SplatArrays:
     attributes = primitive.attributes
     bases = losses.held_bases(sum(name in attributes for name in gltf.HARMONICS))
-    widths = {"POSITION": 3, gltf.ROTATION: 4, gltf.SCALE: 3, gltf.OPACITY: 1} | dict.fromkeys(
-        gltf.HARMONICS[:bases], 3
-    )
+    widths = gltf.attribute_widths(bases)
     if len({accessors.count(attributes[name]) for name in widths}) > 1:
         raise Damaged("its attributes differ in length")
     xyz, xyzw, scales, opacities, *sh = (accessors.read(attributes[name], width) for name, width in widths.items())
@@ -135,9 +136,9 @@ def _splats(primitive: Primitive, accessors: Accessors, losses: Losses) -> Splat
         part.log_scales[:] = np.log(scales[rows].astype(np.float32))
         part.opacity_logits[:] = values.logits(opacities[rows, 0].astype(np.float32), losses)
         for k, coefficients in enumerate(sh):
-            part.sh[:, k] = coefficients[rows]
+            values.copy_columns(part.sh[:, k], coefficients[rows])
 
-    values.in_threads(fill, values.blocks(len(splats)))
+    values.by_blocks(fill, len(splats))
     if primitive.indices is not None:
         splats = splats[checked_rows(accessors.read(primitive.indices, 1), len(splats))]
     if primitive.extensions[EXTENSION].get("colorSpace") == gltf.LINEAR:

@@ -1,5 +1,6 @@
 """Writing splats as one glTF primitive of floats."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,33 +11,32 @@ from splatworks.formats.gltf import document as gltf
 from splatworks.formats.gltf.container import write_container
 from splatworks.formats.losses import Losses
 from splatworks.geometry.splats import SplatArrays
-from splatworks.geometry.transform import transform_splats
+from splatworks.geometry.transform import rotate_sh, transform_splats
 
 _VERTEX_DATA = 34962
 
 
 def write(path: Path, splats: SplatArrays, losses: Losses) -> None:
     """The half turn is applied to the splats, not left to the node, which some readers refuse or do half of."""
-    widths = {"POSITION": 3, gltf.ROTATION: 4, gltf.SCALE: 3, gltf.OPACITY: 1}
-    widths |= dict.fromkeys(gltf.HARMONICS[: splats.sh.shape[1]], 3)
+    widths = gltf.attribute_widths(splats.sh.shape[1])
     arrays: dict[str, np.ndarray] = {name: np.empty((len(splats), width), "<f4") for name, width in widths.items()}
     arrays["COLOR_0"] = np.empty((len(splats), 4), np.uint8)  # for viewers that can only draw points
-    turned = transform_splats(splats, gltf.GLTF_FROM_WORLD)
+    turned = transform_splats(replace(splats, sh=splats.sh[:, :1]), gltf.GLTF_FROM_WORLD)
+    signs = rotate_sh(np.ones_like(splats.sh[:1]), gltf.GLTF_FROM_WORLD[:3, :3])[0, :, 0]  # all that a half turn does
 
     def fill(rows: slice) -> None:
         part, (xyz, xyzw, scales, opacities, *sh, rgba) = turned[rows], (array[rows] for array in arrays.values())
         xyz[:], xyzw[:] = part.means, values.unit_quaternions(part.wxyz)[:, [1, 2, 3, 0]]
-        scales[:], opacities[:, 0] = (
-            values.linear_scales(part.log_scales, losses),
-            values.opacities(part.opacity_logits),
-        )
+        scales[:] = values.linear_scales(part.log_scales, losses)
+        opacities[:, 0] = values.opacities(part.opacity_logits)
         for k, coefficients in enumerate(sh):
-            coefficients[:] = part.sh[:, k]
+            values.copy_columns(coefficients, splats.sh[rows, k])
+            coefficients *= signs[k]
         srgb = values.base_colours(part.sh).clip(0, 1)
         linear = np.where(srgb > 0.04045, ((srgb + 0.055) / 1.055) ** 2.4, srgb / 12.92)
         rgba[:] = values.rounded(255 * np.hstack([linear, opacities]))
 
-    values.in_threads(fill, values.blocks(len(splats)))
+    values.by_blocks(fill, len(splats))
     write_container(path, _document(turned, arrays), list(arrays.values()))
 
 
@@ -48,7 +48,7 @@ def _document(splats: SplatArrays, arrays: dict[str, np.ndarray]) -> dict[str, A
         kind = {"componentType": codes[array.dtype], "type": gltf.SHAPES[array.shape[1]]}
         accessors.append({"bufferView": index, "count": len(array), **kind})
         offset += array.nbytes
-    accessors[0] |= {"min": [float(a.min()) for a in splats.means.T], "max": [float(a.max()) for a in splats.means.T]}
+    accessors[0] |= zip(("min", "max"), splats.bounds().tolist(), strict=True)
     accessors[-1]["normalized"] = True
     primitive = {
         "mode": 0,

@@ -50,7 +50,7 @@ def read(path: Path, losses: Losses) -> SplatArrays:
                 raise Damaged("a splat refers to an entry that its palette lacks")
             part.sh[:, 1:] = palette[entries]
 
-    values.in_threads(fill, values.blocks(count))
+    values.by_blocks(fill, count)
     own = meta.splatworks or Own()
     if not np.isfinite(own.origin).all():
         raise Damaged("its origin is not finite")

@@ -1,6 +1,7 @@
 """Writing SOG version 2, which every viewer of SOG reads."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from splatworks.formats.sog.meta import PALETTE_ROW, Attribute, Meta, Own
 from splatworks.formats.writing import size_of
 from splatworks.geometry.morton import z_order
 from splatworks.geometry.splats import SplatArrays
+from splatworks.threads import in_threads
 
 PICTURES = [f"{n}.webp" for n in ("means_l", "means_u", "scales", "quats", "sh0", "shN_centroids", "shN_labels")]
 _LEAST_ENTRIES, _MOST_ENTRIES = 1024, 65536
@@ -23,7 +25,8 @@ _SH_REACH = 1000  # far above any real value, and far below where squared distan
 
 
 def write(path: Path, splats: SplatArrays, losses: Losses) -> None:
-    splats = splats[z_order(splats.means)]
+    order, sh = z_order(splats.means), splats.sh
+    splats = replace(splats, sh=sh[:, :1])[order]
     logs = np.ascontiguousarray(splats.means.T, float)
     logs = np.copysign(np.log1p(np.abs(logs)), logs)
     lowest, highest = logs.min(1, keepdims=True), logs.max(1, keepdims=True)
@@ -47,10 +50,10 @@ def write(path: Path, splats: SplatArrays, losses: Losses) -> None:
     )
     if splats.origin.any() or (splats.surfels and splats.antialiased):
         meta.splatworks = Own(tuple(splats.origin.tolist()), splats.antialiased)
-    if splats.sh_degree:
-        meta.higher, centroids, labels = _higher(splats, opacities, losses)
+    if sh.shape[1] > 1:
+        meta.higher, centroids, labels = _higher(_vectors(sh, order, losses), _weights(splats, opacities))
         pictures += [centroids, labels]
-    files = dict(zip(PICTURES, values.in_threads(webp, pictures), strict=False))
+    files = dict(zip(PICTURES, in_threads(webp, pictures), strict=False))
     check_count(path, len(splats), size_of(files.values()))
     write_bundle(path, files, msgspec.json.encode(meta))
 
@@ -60,21 +63,32 @@ def _note_coarse(splats: SplatArrays, steps: np.ndarray, losses: Losses) -> None
         losses.note("its 16-bit positions are coarser than most splats are wide; --crop or another format avoids that")
 
 
-def _higher(splats: SplatArrays, opacities: np.ndarray, losses: Losses) -> tuple[Attribute, np.ndarray, np.ndarray]:
-    """The description, the palette's picture and that of the labels."""
-    vectors = splats.sh.reshape(len(splats), -1)[:, 3:]
-    vectors = losses.clipped(vectors, -_SH_REACH, _SH_REACH, f"view-dependent colour to ±{_SH_REACH}")
-    # A splat counts by how much of a picture it may fill. Large ones tend to be far or hidden, so size is damped.
+def _vectors(sh: np.ndarray, order: np.ndarray, losses: Losses) -> np.ndarray:
+    """The higher harmonics (N, 3 K - 3) in that order."""
+    vectors = np.empty((len(sh), 3 * sh.shape[1] - 3), np.float32)
+
+    def fill(rows: slice) -> None:
+        higher = sh[order[rows], 1:].reshape(-1, vectors.shape[1])
+        vectors[rows] = losses.clipped(higher, -_SH_REACH, _SH_REACH, f"view-dependent colour to ±{_SH_REACH}")
+
+    values.by_blocks(fill, len(sh))
+    return vectors
+
+
+def _weights(splats: SplatArrays, opacities: np.ndarray) -> np.ndarray:
+    """A splat counts by how much of a picture it may fill. Large ones tend to be far or hidden, so size is damped."""
     x, y, z = splats.log_scales.T.astype(float)
     log_areas = x + y + z - np.minimum(np.minimum(x, y), z)
-    weights = (opacities + 1e-3) * np.exp(0.5 * (log_areas - np.median(log_areas)).clip(-8, 4))
-    size = min(max(len(splats) // _SPLATS_PER_ENTRY, _LEAST_ENTRIES), _MOST_ENTRIES)
+    return (opacities + 1e-3) * np.exp(0.5 * (log_areas - np.median(log_areas)).clip(-8, 4))
+
+
+def _higher(vectors: np.ndarray, weights: np.ndarray) -> tuple[Attribute, np.ndarray, np.ndarray]:
+    """The description, the palette's picture and that of the labels."""
+    size, bases = min(max(len(vectors) // _SPLATS_PER_ENTRY, _LEAST_ENTRIES), _MOST_ENTRIES), vectors.shape[1] // 3
     palette, labels = palette_for(vectors, weights, size)
     levels, codes = levels_for(palette)
-    centroids = np.pad(codes, ((0, -len(codes) % PALETTE_ROW), (0, 0))).reshape(
-        -1, PALETTE_ROW * codes.shape[1] // 3, 3
-    )
-    higher = Attribute(PICTURES[5:], levels.tolist(), count=len(palette), bands=splats.sh_degree)
+    centroids = np.pad(codes, ((0, -len(codes) % PALETTE_ROW), (0, 0))).reshape(-1, PALETTE_ROW * bases, 3)
+    higher = Attribute(PICTURES[5:], levels.tolist(), count=len(palette), bands=math.isqrt(bases))
     return higher, centroids, _picture([labels & 255, labels >> 8, np.zeros_like(labels)])
 
 

@@ -52,7 +52,7 @@ class Edits:
             low, high = self.box - splats.origin
             inside = ((splats.means >= low) & (splats.means <= high)).all(1)
             if len(splats) and not inside.any():
-                extent = np.array([splats.means.min(0), splats.means.max(0)]) + splats.origin
+                extent = splats.bounds() + splats.origin
                 raise SplatworksError(f"--crop {_text(self.box)} holds no splats. Choose a box within {_text(extent)}.")
             splats = splats[inside]
         if (self.new_from_old == np.eye(4)).all():
