@@ -11,9 +11,11 @@ from torch.nn import functional
 
 import splatworks
 from splatworks import SplatworksError
+from splatworks.capture.types import Lens, Photo, Picture
 from splatworks.cli import main
 from splatworks.jobs import evaluate as evaluating
-from splatworks.runs import lpips
+from splatworks.kernels.devices import CPU
+from splatworks.runs import lpips, scoring
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.integers(0, 256, (301, 347, 3), np.uint8)
@@ -65,6 +67,21 @@ def test_masked_pixels_have_no_say():
     measure, counts, other = lpips.Lpips(narrow_stages()), np.ones(TRUTH.shape[:2], bool), RENDERED.copy()
     counts[:, 200:], other[:, 200:] = False, 0
     assert 0 < measure(RENDERED, TRUTH, counts) == measure(other, TRUTH, counts) < measure(RENDERED, TRUTH)
+
+
+@pytest.mark.parametrize("rows", [3, 100, 149])
+def test_bands_give_the_whole_pictures_scores(monkeypatch, rows):
+    photo, mask = Photo("a", Lens("PINHOLE", 347, 301, (1, 1, 0, 0)), np.eye(4)), (TRUTH[..., 0] > 9) * np.uint8(255)
+    arguments = photo, Picture(TRUTH.transpose(2, 0, 1).copy(), None, mask), RENDERED, CPU, CPU.buffers(), None
+    whole = scoring.score_view(*arguments)
+    monkeypatch.setattr(scoring, "_BAND", rows * 347)
+    banded, ours, theirs = scoring.score_view(*arguments), RENDERED[mask > 0], TRUTH[mask > 0] / 255
+    assert (banded.psnr, banded.ssim) == pytest.approx((whole.psnr, whole.ssim), rel=1e-5)
+    terms = np.column_stack([ours, np.ones(len(ours))])
+    errors = [
+        np.square(each - theirs).mean() for each in (ours, (terms @ np.linalg.lstsq(terms, theirs)[0]).clip(0, 1))
+    ]
+    assert (whole.psnr, whole.fitted_psnr) == pytest.approx(-10 * np.log10(errors), abs=0.01)
 
 
 def test_a_missing_extra_is_named(monkeypatch):

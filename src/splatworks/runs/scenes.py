@@ -13,8 +13,10 @@ from splatworks.geometry.splats import Splats
 from splatworks.kernels.backend import Backend
 from splatworks.rendering.scene import Scene, scene_of
 from splatworks.runs.sources import SceneSource, run_of, scene_file, steady_frames, steady_run_of
+from splatworks.threads import in_threads
 
 WHITE = (1.0, 1.0, 1.0)
+_STRIP = 2**17  # pixels whose values stay in the cache from one step to the next
 
 
 def open_scene(scene: SceneSource, backend: Backend) -> Scene:
@@ -48,4 +50,18 @@ def photograph(scene: Scene, photo: Photo, background: tuple[float, float, float
 
 
 def to_bytes(picture: np.ndarray) -> np.ndarray:
-    return (picture * np.float32(255) + np.float32(0.5)).astype(np.uint8, order="C")
+    """A picture (H, W, C) or (H, W) from 0 to 1, as contiguous uint8."""
+    result = np.empty(picture.shape, np.uint8)
+
+    def fill(rows: slice) -> None:  # by channel, as that is how a render lies in memory
+        for plane, values in zip(np.atleast_3d(result[rows]).T, np.atleast_3d(picture[rows]).T, strict=True):
+            plane[:] = values * np.float32(255) + np.float32(0.5)
+
+    in_threads(fill, strips(picture))
+    return result
+
+
+def strips(picture: np.ndarray, pixels: int = _STRIP) -> list[slice]:
+    """A picture's rows, in runs of about that many pixels."""
+    height, step = len(picture), -(-pixels // picture.shape[1])
+    return [slice(top, min(top + step, height)) for top in range(0, height, step)]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from splatworks import progress
 from splatworks.capture.lenses import coverage, prepare_lenses
@@ -13,14 +14,17 @@ from splatworks.capture.pictures import load_photo, planes_over_white
 from splatworks.capture.types import Photo, Picture
 from splatworks.kernels import layout
 from splatworks.kernels.backend import Backend, Buffers
+from splatworks.kernels.formulas.similarity import WINDOW_RADIUS
 from splatworks.rendering.scene import Scene
 from splatworks.runs.lpips import Lpips
 from splatworks.runs.photos import tell_left_out
-from splatworks.runs.scenes import WHITE, photograph
+from splatworks.runs.scenes import WHITE, photograph, strips
+from splatworks.threads import in_order, in_threads
 from splatworks.training.picture_cache import upload_picture
 
 _FIT_SIDE = 120  # rows that a change of colour is fitted to, at least
-_STRIP = 2**16  # pixels that are compared at a time
+_BAND = 2**20  # pixels that the loss kernel compares at a time
+_DECODED_AHEAD = 4  # photos
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,23 @@ class Scores:
     views: list[ViewScore]
 
 
-def compare(rendered: np.ndarray, picture: Picture, backend: Backend, buffers: Buffers) -> tuple[float, float] | None:
+def _compare(rendered: np.ndarray, picture: Picture, backend: Backend, buffers: Buffers) -> tuple[float, float] | None:
     """(PSNR, SSIM) of a render (H, W, 3) over the picture's unmasked pixels. None if it has none."""
-    height, width, _ = rendered.shape
-    image = buffers.get("rendered", 4, *backend.padded_size(height, width)).zero_()
-    image[:3, :height, :width] = backend.upload(rendered).permute(2, 0, 1)
     color = backend.upload(np.array([*np.eye(3, 4).ravel(), *WHITE], np.float32))
-    sums = backend.photometric_loss(image, upload_picture(backend, picture), color, (0.0, 0.0), buffers)[0].tolist()
+
+    def sums_of(top: int, bottom: int) -> Tensor:
+        rows = slice(max(top - WINDOW_RADIUS, 0), bottom + WINDOW_RADIUS)
+        height, width, _ = rendered[rows].shape
+        image = buffers.get("rendered", 4, *backend.padded_size(height, width)).zero_()
+        image[:3, :height, :width] = backend.upload(rendered[rows]).permute(2, 0, 1)
+        alpha, mask = (None if plane is None else plane[rows] for plane in (picture.alpha, picture.mask))
+        target = upload_picture(backend, Picture(np.ascontiguousarray(picture.rgb[:, rows]), alpha, mask))
+        return backend.photometric_loss(image, target, color, (0.0, 0.0), buffers)[0]
+
+    # Each band has a margin for the window of SSIM. What two margins add is just what they give as a picture alone.
+    first, *others = strips(rendered, _BAND)
+    seamless = (sums_of(rows.start, rows.stop) - sums_of(rows.start, rows.start) for rows in others)
+    sums = sum(seamless, sums_of(first.start, first.stop)).tolist()
     if not (counted := sums[layout.COUNTED]):
         return None
     return -10 * math.log10(max(sums[layout.SQUARED_ERROR] / counted, 1e-10)), sums[layout.SIMILARITY] / counted
@@ -66,7 +80,7 @@ def score_view(
     photo: Photo, picture: Picture, rendered: np.ndarray, backend: Backend, buffers: Buffers, lpips: Lpips | None
 ) -> ViewScore | None:
     """None if the picture has no pixel that counts."""
-    if not (plain := compare(rendered, picture, backend, buffers)):
+    if not (plain := _compare(rendered, picture, backend, buffers)):
         return None
     truth, counts = planes_over_white(picture).transpose(1, 2, 0), None if picture.mask is None else picture.mask > 0
     fitted = _fitted_psnr(rendered, truth, counts)
@@ -97,36 +111,46 @@ def score(
     views, damaged, buffers = [], {}, scene.backend.buffers()
     prepare_lenses(photos)
     with progress.task("Scoring", len(photos)) as update:
-        for done, photo in enumerate(photos):
-            try:
-                picture = within(load_photo(photo), coverage(photo))
-            except UnreadablePicture as error:
-                damaged[photo.name] = error.reason
+        for done, (photo, loaded) in enumerate(zip(photos, in_order(_load, photos, _DECODED_AHEAD), strict=True)):
+            if isinstance(loaded, UnreadablePicture):
+                damaged[photo.name] = loaded.reason
                 if len(damaged) == len(photos):
-                    raise
+                    raise loaded
                 continue
-            rendered = photograph(scene, photo)
+            picture, rendered = within(loaded, coverage(photo)), photograph(scene, photo)
             if view := score_view(photo, picture, rendered, scene.backend, buffers, lpips):
                 views.append(view)
             if observe:
                 observe(photo, picture, rendered)
+            del rendered  # before the next one is drawn
             update(done + 1)
     tell_left_out(damaged)
     return Scores(*means(views), views) if views else None
 
 
+def _load(photo: Photo) -> Picture | UnreadablePicture:
+    try:
+        return load_photo(photo)
+    except UnreadablePicture as error:
+        return error
+
+
 def _fitted_psnr(rendered: np.ndarray, truth: np.ndarray, counts: np.ndarray | None) -> float:
     height, width, _ = truth.shape
-    counts = np.ones((height, width), bool) if counts is None else counts
-    stride = max(1, math.isqrt(np.count_nonzero(counts) * height // width) // _FIT_SIDE)
+    counted = height * width if counts is None else np.count_nonzero(counts)
+    stride = max(1, math.isqrt(counted * height // width) // _FIT_SIDE)
     sample = np.s_[::stride, ::stride]
-    ours, theirs = rendered[sample][counts[sample]].astype(float), truth[sample][counts[sample]] / 255
-    matrix = np.linalg.lstsq(np.column_stack([ours, np.ones(len(ours))]), theirs, rcond=None)[0].astype(np.float32)
-    error, step = 0.0, max(1, _STRIP // width)
-    for rows in (np.s_[top : top + step] for top in range(0, height, step)):
-        planes = matrix[:3].T @ rendered[rows].reshape(-1, 3).T + matrix[3, :, None]
+    ours, theirs = (picture[sample].transpose(2, 0, 1).reshape(3, -1) for picture in (rendered, truth))
+    terms = np.vstack([ours, np.ones(ours.shape[1])]) * (1 if counts is None else counts[sample].ravel())
+    matrix = np.linalg.lstsq(terms @ terms.T, terms @ theirs.T / 255, rcond=1e-12)[0].astype(np.float32)
+
+    def squared_error(rows: slice) -> float:
+        planes = matrix[:3].T @ rendered[rows].transpose(0, 2, 1)  # row by row, which BLAS does on one thread
+        planes += matrix[3, :, None]
         planes.clip(0, 1, out=planes)
-        planes -= truth[rows].transpose(2, 0, 1).reshape(3, -1) * np.float32(1 / 255)
-        planes *= counts[rows].ravel()
-        error += float(np.vdot(planes, planes))
-    return -10 * math.log10(max(error / (3 * np.count_nonzero(counts)), 1e-10))
+        planes -= truth[rows].transpose(0, 2, 1) * np.float32(1 / 255)
+        if counts is not None:
+            planes *= counts[rows, None]
+        return float(np.einsum("ijk,ijk->i", planes, planes).sum(dtype=float))
+
+    return -10 * math.log10(max(sum(in_threads(squared_error, strips(rendered))) / (3 * counted), 1e-10))
