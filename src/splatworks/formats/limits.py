@@ -1,4 +1,4 @@
-"""The most that a file may ask of a reader. docs/converting.md states these."""
+"""The most that a file may ask of a reader. docs/splat-formats.md states these."""
 
 from pathlib import Path
 

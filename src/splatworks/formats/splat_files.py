@@ -1,4 +1,4 @@
-"""Splat scenes in any format that docs/converting.md lists. A file's name says which it is."""
+"""Splat scenes in any format that docs/splat-formats.md lists. A file's name says which it is."""
 
 import importlib
 from dataclasses import dataclass
