@@ -265,8 +265,6 @@ def test_unfit_outputs_are_refused_early(tmp_path):
         check_output(footage, tmp_path / "b.avi")
     with pytest.raises(SplatworksError, match="lose the 10 bits"):
         check_output(footage, tmp_path / "b.webm")
-    with pytest.raises(SplatworksError, match="it is the source"):
-        check_output(footage, tmp_path / "a.mp4")
 
 
 def test_sound_that_fits_in_no_way_is_refused_early(tmp_path):

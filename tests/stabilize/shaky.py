@@ -13,10 +13,12 @@ WALK, HELD = path((0.8, 0, 0.4), bob=1.5), path(bob=0)
 QUICK = {"steps": 120, "max_splats": 4000, "device": "cpu"}
 
 
-def write(file, frames):
+def write(file, frames, rotation=0):
     """Losslessly and in full range, so that luma comes back as it went in. `frames` are (seconds, luma)."""
     with av.open(str(file), "w") as container:
         stream = container.add_stream("libx264", RATE, {"qp": "0", "preset": "ultrafast", "g": "10"})
+        if rotation:
+            stream.set_display_rotation(rotation)
         context = stream.codec_context
         context.height, context.width = frames[0][1].shape
         context.pix_fmt, context.color_range, context.time_base = "yuv420p", 2, Fraction(1, RATE)

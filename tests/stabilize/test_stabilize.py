@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -16,9 +17,14 @@ from stabilize.shaky import HELD, QUICK, WALK, border, lumas, psnr, shake, true_
 import splatworks
 from splatworks import SplatworksError, stabilize
 from splatworks.cli import main
+from splatworks.formats.video_pictures import upright
+from splatworks.geometry.camera import Camera
 from splatworks.jobs.stabilize import course, shots, training, units
+from splatworks.jobs.stabilize.screen import as_shown
 from splatworks.jobs.stabilize.smoothing import nudged
 from splatworks.training import loop
+from splatworks.viewer.sources.live import Live
+from splatworks.viewer.sources.opening import open_source
 
 
 @cache
@@ -66,6 +72,27 @@ def test_the_splats_alone_can_be_the_picture(source, tmp_path, capsys):
     printed = json.loads(capsys.readouterr().out)
     result = splatworks.jobs.stabilize.Stabilized(**printed | {"folder": tmp_path / "out.run"})
     assert psnr(lumas(result.video), true_pictures(result, WALK)) > 25
+
+
+def test_a_clip_that_is_stored_on_its_side_is_rendered_and_viewed_upright(tmp_path):
+    source = write(tmp_path / "in.mp4", [(time, np.rot90(grey)) for time, grey in walk()[:20]], rotation=-90)
+    with (live := Live(None)).listening():
+        result = stabilize(source, tmp_path / "out.mp4", **QUICK)
+    drawn = np.array(Image.open(splatworks.render(result.folder, tmp_path / "drawn", device="cpu").files[10]))
+    assert psnr(drawn[..., 1], walk()[10][1]) > 22
+    during, after = live.at(0), open_source(result.folder).at(0)
+    assert min(during.stage.up @ (0, -1, 0), after.stage.up @ (0, -1, 0)) > 0.99
+    assert all(camera.width > camera.height for camera in (*during.cameras.values(), *after.riders.values()))
+
+
+@pytest.mark.parametrize("turn", [(1, 0, 0, 0, 1), (0, 1, 0, -1, 0), (-1, 0, 0, 0, -1), (0, -1, 0, 1, 0)])
+def test_a_shown_camera_sees_a_point_where_a_player_shows_it(turn):
+    camera, picture = Camera(40, 30, 25, 50, 17, 13), np.zeros((30, 80))
+    picture[23, 54] = 1  # with pixels twice as wide as they are high
+    point = np.array([(54.5 / 2 - 17) / 25, (23.5 - 13) / 50, 1])
+    shown = as_shown(camera, SimpleNamespace(display_matrix=turn, pixel_aspect=2.0))
+    assert (shown.height, shown.width) == upright(picture, turn).shape
+    assert shown.project(point)[0] == pytest.approx(np.argwhere(upright(picture, turn))[0, ::-1] + 0.5)
 
 
 def test_what_moves_is_kept_whole_and_does_not_steer(tmp_path):
@@ -213,7 +240,7 @@ def test_bad_input_is_refused_and_loses_nothing(source, result, tmp_path):
         ("exists already", result.video, {}),
         ("exists already", result.video.with_suffix(".mov"), {}),  # it would share the run folder
         ("output was steady.mp4", result.video.with_suffix(".mov"), {"resume": True, **QUICK}),
-        (r"source|input", source, {"overwrite": True}),
+        ("both an input and the output", source, {"overwrite": True}),
         (r"\.mp4", tmp_path / "out.gif", {}),
         ("has 40 frames", fresh, {"frames": "50:60"}),
         ("skips frames", fresh, {"frames": "0:40:2"}),

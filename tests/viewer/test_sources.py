@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import av
 import numpy as np
 import pytest
 import sags_reference
@@ -117,17 +116,6 @@ def test_a_stream_keeps_places_for_hidden_splats_and_survives_being_replaced(tmp
     assert source.current().numbers == range(30, 34) and source.is_growing
     file.write_bytes(file.read_bytes()[:-3] + b"bad")
     assert (damaged := open_source(file)).numbers == range(30, 33) and "damaged" in damaged.note
-
-
-def test_a_video_that_is_stored_on_its_side_stands_upright(tmp_path):
-    run = signposts.write_steady_run(video := tmp_path / "steady.mp4")
-    assert open_source(run).at(0).stage.up @ (0, -1, 0) > 0.99
-    with av.open(str(video), "w") as container:
-        stream = container.add_stream("libx264", rate=4, width=64, height=48)
-        stream.set_display_rotation(90)  # anticlockwise, so the stored right is shown on top
-        container.mux([*stream.encode(av.VideoFrame(64, 48, "yuv420p")), *stream.encode()])
-    exhibit = open_source(run).at(0)
-    assert exhibit.stage.up @ (1, 0, 0) > 0.9 and exhibit.riders["steady"].width == 48
 
 
 def test_a_report_cannot_name_any_other_file_as_its_video(tmp_path):

@@ -93,6 +93,11 @@ def frame_name(index: int) -> str:
     return f"{index:06d}.jpg"
 
 
+def frame_number(name: str) -> int:
+    """The inverse of `frame_name`; 0 for a name without digits."""
+    return int("0" + "".join(filter(str.isdecimal, Path(name).stem)))
+
+
 def save_frames(video: Path, paths: dict[int, Path]) -> None:
     """Write frames at full size, given the path for each index."""
     from PIL import Image

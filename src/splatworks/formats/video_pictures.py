@@ -56,11 +56,16 @@ def shown(
     return upright(converted(frame, "rgb24", pixel_aspect, longest_side), matrix)
 
 
+def shown_size(width: int, height: int, pixel_aspect: float) -> tuple[int, int]:
+    """With square pixels, of which none is lost; not yet upright."""
+    return round(width * max(pixel_aspect, 1)), round(height / min(pixel_aspect, 1))
+
+
 def converted(frame: "av.VideoFrame", layout: str, pixel_aspect: float, longest_side: int | None) -> np.ndarray:
     """Full-range code values in an FFmpeg pixel `layout`, with square pixels, not yet upright."""
     from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 
-    size = np.array([frame.width * max(pixel_aspect, 1), frame.height / min(pixel_aspect, 1)])
+    size = np.array(shown_size(frame.width, frame.height, pixel_aspect))
     shrink = min(1, (longest_side or np.inf) / size.max())
     width, height = (max(1, round(side * shrink)) for side in size)
     method: int = Interpolation.AREA if shrink < 1 else Interpolation.BICUBIC

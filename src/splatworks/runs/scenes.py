@@ -8,6 +8,7 @@ import numpy as np
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.lenses import through_lens, views_of
 from splatworks.capture.types import Capture, Photo
+from splatworks.capture.video import frame_number
 from splatworks.formats.splat_files import read_splats
 from splatworks.geometry.splats import Splats
 from splatworks.kernels.backend import Backend
@@ -39,8 +40,7 @@ def cameras_of(scene: SceneSource) -> Capture | None:
     if capture is None or isinstance(scene, Splats) or not (steady := steady_run_of(Path(scene))):
         return capture
     frames = steady_frames(steady, scene_file(scene))
-    numbers = (int("0" + "".join(filter(str.isdecimal, Path(photo.name).stem))) for photo in capture.photos)
-    photos = [photo for photo, number in zip(capture.photos, numbers, strict=True) if number in frames]
+    photos = [photo for photo in capture.photos if frame_number(photo.name) in frames]
     return replace(capture, photos=photos) if photos else None
 
 

@@ -26,8 +26,6 @@ _LEAST_HEVC_SIDE = 16
 def check_output(footage: Footage, output: Path) -> None:
     """Refuse a name whose kind of file cannot be written, or cannot hold this footage."""
     check_video_name(output)
-    if output.exists() and output.samefile(footage.path):
-        raise SplatworksError(f"Cannot write {output}: it is the source. Choose another name.")
     _check_pictures(footage, output)
     check_sound(footage.path, output)
 

@@ -35,14 +35,14 @@ class Reel:
         self, footage: Footage, course: Course, frames: Iterable[tuple[int, Planes, np.ndarray]], size: fields.Size
     ) -> None:
         """`frames` are their numbers, planes and masks, the last of the size that keys are to have."""
-        self.course, self.greys, self.keys = course, dict[int, np.ndarray](), list[Key]()
+        self.footage, self.course, self.greys, self.keys = footage, course, dict[int, np.ndarray](), list[Key]()
         self.usable: dict[int, np.ndarray] = {}
         self.every = min(course.frames_in(_KEY_SECONDS), max(1, len(course.times) // _LEAST_KEYS))
         self.size = course.optics.pinhole_size(fields.shrunk(size, GREY_SIDE))
         best: tuple[float, int, Planes, np.ndarray] | None = None
         for frame, planes, usable in frames:
             if best and frame % self.every == 0:
-                self._keep(footage, *best[1:])
+                self._keep(*best[1:])
                 best = None
             self.greys[frame] = footage.small_luma(planes, fields.shrunk(size, GREY_SIDE))
             self.usable[frame] = fields.resized(usable.view(np.uint8), fields.size_of(self.greys[frame]))
@@ -51,11 +51,11 @@ class Reel:
             if course.shot.model[frame] != BRIDGED and (best is None or merit > best[0]):
                 best = merit, frame, planes, usable
         if best:
-            self._keep(footage, *best[1:])
+            self._keep(*best[1:])
 
-    def _keep(self, footage: Footage, frame: int, planes: Planes, usable: np.ndarray) -> None:
+    def _keep(self, frame: int, planes: Planes, usable: np.ndarray) -> None:
         optics, offsets = self.course.optics, self.course.offsets(frame)
-        rgb, filmed = optics.rectified(footage.small(planes, fields.size_of(usable)), offsets)
+        rgb, filmed = optics.rectified(self.footage.small(planes, fields.size_of(usable)), offsets)
         if not usable.all():
             filmed &= optics.rectified(usable * np.uint8(255), offsets)[0] > 127
         self.keys.append(Key(frame, rgb, filmed))

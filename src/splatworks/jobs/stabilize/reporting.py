@@ -15,9 +15,11 @@ from splatworks.capture.video import frame_name
 from splatworks.files import atomic
 from splatworks.formats.footage import Footage, open_footage
 from splatworks.formats.video import write_video
+from splatworks.geometry.camera import Camera
 from splatworks.jobs.stabilize import fields, guard
 from splatworks.jobs.stabilize.course import Course
 from splatworks.jobs.stabilize.folder import SteadyFolder
+from splatworks.jobs.stabilize.screen import as_shown, stored_from_shown
 from splatworks.jobs.stabilize.smoothing import nudges_between
 from splatworks.report import Figure, Plot, write_report
 from splatworks.runs.costs import Stopwatch
@@ -36,10 +38,10 @@ _SHOWN_SIDE, _COMPARED_SIDE = 800, 960
 
 
 class Record:
-    """Collects each shot's results."""
+    """Collects each shot's results. Poses and lenses are kept as a player shows the video."""
 
     def __init__(self, footage: Footage) -> None:
-        self.footage, self.notes = footage, list[str]()
+        self.footage, self.notes, self._size = footage, list[str](), (0, 0)
         self._arrays: list[dict[str, np.ndarray]] = []
         self._shots: list[dict[str, Any]] = []
         self._stretches: list[dict[str, Any]] = []
@@ -49,14 +51,17 @@ class Record:
         first, count = footage.first + shot.first, len(shot.times)
         x, y, width, height = course.box
         across, down = width / lens.width, height / lens.height
-        intrinsics = lens.fx * across, lens.fy * down, x + lens.cx * across, y + lens.cy * down, *lens.rational
+        stored = lens.fx * across, lens.fy * down, x + lens.cx * across, y + lens.cy * down
+        shown, turn = as_shown(Camera(footage.width, footage.height, *stored), footage), stored_from_shown(footage)
+        self._size, intrinsics = (shown.width, shown.height), (shown.fx, shown.fy, shown.cx, shown.cy, *lens.rational)
         self._shots.append(
             {"frames": f"{first}:{first + count}", "focal_length": intrinsics[0], "distortion": lens.k1}
             | {"readout_seconds": shot.readout, "windows": len(course.windows), "size": f"{width} x {height}"}
         )
         self._arrays.append({
-            "source_world_from_cam": course.filmed, "steady_world_from_cam": course.steady, "seconds": shot.times,
-            "depths": shot.depths, "intrinsics": np.tile(intrinsics, (count, 1)), "shakes": _SHAKE_SIDE * shakes,
+            "source_world_from_cam": course.filmed @ turn, "steady_world_from_cam": course.steady @ turn,
+            "seconds": shot.times, "depths": shot.depths, "intrinsics": np.tile(intrinsics, (count, 1)),
+            "shakes": _SHAKE_SIDE * shakes,
             "windows": shot.first + np.array([(window.core.start, window.core.stop) for window in course.windows]),
             "shots": np.array([(shot.first, shot.first + count)]),
         })  # fmt: skip
@@ -75,7 +80,7 @@ class Record:
         shakes = arrays.pop("shakes")
         with atomic(run.paths) as partial:
             np.savez(partial, allow_pickle=False, **arrays)
-        write_colmap(run.cameras, _photos(footage, arrays))
+        write_colmap(run.cameras, _photos(footage, self._size, arrays))
         summary: dict[str, Any] = {"frames": len(footage), "shots": len(self._shots)}
         summary["scenes"] = run.publish_scenes(footage.first)
         if len(measured := shakes[np.isfinite(shakes[:, 0])]):
@@ -90,12 +95,12 @@ class Record:
         write_report(run.path, report, title=output.name, figures=figures, plots=_plots(arrays, shakes))
 
 
-def _photos(footage: Footage, arrays: dict[str, np.ndarray]) -> list[Photo]:
-    """The source's cameras, on its stored pixel grid."""
+def _photos(footage: Footage, size: fields.Size, arrays: dict[str, np.ndarray]) -> list[Photo]:
+    """The source's cameras."""
     photos = []
     for index in range(0, len(footage), -(-len(footage) // _MOST_CAMERAS)):
         *pinhole, above, below = arrays["intrinsics"][index].tolist()
-        lens = Lens("FULL_OPENCV", footage.width, footage.height, (*pinhole, above, 0, 0, 0, 0, below, 0, 0))
+        lens = Lens("FULL_OPENCV", *size, (*pinhole, above, 0, 0, 0, 0, below, 0, 0))
         photos.append(
             Photo(frame_name(footage.first + index), lens, np.linalg.inv(arrays["source_world_from_cam"][index]))
         )

@@ -9,13 +9,13 @@ from scipy.spatial.transform import Rotation
 from splatworks import progress
 from splatworks.capture.camera_path import Shot, follow_camera
 from splatworks.formats.footage import Footage
-from splatworks.formats.video_pictures import upright
 from splatworks.geometry.gravity import gravity
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.bars import Box, Inset, inset, inside_bars, whole_box
 from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.jobs.stabilize.masks import Masks
 from splatworks.jobs.stabilize.presets import TRACKING_SIDE
+from splatworks.jobs.stabilize.screen import stored_from_shown
 from splatworks.training import checkpoint
 
 
@@ -58,9 +58,7 @@ def _followed(footage: Inset, frames: range, masks: Masks, seed: int) -> Iterato
 
 def _upright(shot: Shot, footage: Footage) -> Shot:
     """In a world with -y up."""
-    shown = upright(fields.centres((2, 2), (2, 2)), footage.display_matrix)
-    right, down = (np.append(step, 0) for step in (shown[0, 1] - shown[0, 0], shown[1, 0] - shown[0, 0]))
-    shown_from_world = np.array([right, down, (0, 0, 1)]) @ shot.world_from_cam[:, :3, :3].swapaxes(1, 2)
+    shown_from_world = (shot.world_from_cam @ stored_from_shown(footage))[:, :3, :3].swapaxes(1, 2)
     turn = np.eye(4)
     turn[:3, :3] = Rotation.align_vectors((0, 1, 0), gravity(shown_from_world))[0].as_matrix()
     return replace(shot, world_from_cam=turn @ shot.world_from_cam, points=shot.points @ turn[:3, :3].T)

@@ -15,6 +15,7 @@ from splatworks.jobs.stabilize.keys import Key, Reel
 from splatworks.jobs.stabilize.movers import find_movers
 from splatworks.jobs.stabilize.presets import Setup
 from splatworks.jobs.stabilize.scenery import Backdrop
+from splatworks.jobs.stabilize.screen import as_shown
 from splatworks.jobs.stabilize.seeding import seeds
 from splatworks.kernels.backend import Backend, Target
 from splatworks.training.loop import Trainer
@@ -96,6 +97,7 @@ def _views(reel: Reel, keys: Sequence[Key]) -> dict[View, Key]:
     views = {}
     for key in keys:
         camera = reel.course.optics.camera(reel.course.filmed[key.frame], fields.size_of(key.rgb))
-        lens = Lens("PINHOLE", camera.width, camera.height, (camera.fx, camera.fy, camera.cx, camera.cy))
-        views[View(Photo(f"frame {key.frame}", lens, camera.cam_from_world), camera)] = key
+        shown = as_shown(camera, reel.footage)  # for the viewer
+        lens = Lens("PINHOLE", shown.width, shown.height, (shown.fx, shown.fy, shown.cx, shown.cy))
+        views[View(Photo(f"frame {key.frame}", lens, shown.cam_from_world), camera)] = key
     return views

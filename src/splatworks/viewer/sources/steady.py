@@ -1,17 +1,16 @@
 """A run of `stabilize`: each window's scene, with the shaky and the steady path through it."""
 
-import zipfile
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from splatworks.capture.video import read_frames
+from splatworks.capture.arrays import load_arrays
+from splatworks.capture.video import frame_number
 from splatworks.errors import SplatworksError
 from splatworks.formats.splat_ply import read_ply
 from splatworks.formats.video import VIDEO_SUFFIXES
-from splatworks.formats.video_pictures import display_matrix, upright
 from splatworks.geometry.camera import Camera
 from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.viewer.clouds import SplatCloud
@@ -29,19 +28,15 @@ class Steady(Source):
     def __init__(self, title: str, folder: Path) -> None:
         super().__init__(title)
         self._run, self._cached = SteadyFolder(folder), lru_cache(2)(self._window)
-        poses, self.seconds, self._windows = _read_paths(self._run.paths)
+        self._poses, self.seconds, self._windows = _read_paths(self._run.paths)
         # Only a video beside the folder, whatever a stranger's report names.
         video = folder.resolve().parent / Path(str(self._run.read_report().get("video"))).name
         self.video = video if video.suffix.lower() in VIDEO_SUFFIXES and video.is_file() else None
 
-        name, lens = next(iter(read_cameras(self._run.cameras).items()))
-        first = int("0" + "".join(filter(str.isdecimal, Path(name).stem)))  # scenes count frames as the source does
+        name, self._lens = next(iter(read_cameras(self._run.cameras).items()))
+        first = frame_number(name)  # scenes count frames as the source does
         self.numbers = range(first, first + len(self.seconds))
         self.note = "The source's path is red, and the steady one is blue."
-        stored_from_shown = _stored_from_shown(self.video) if self.video else np.eye(4)
-        self._poses = {name: each @ stored_from_shown for name, each in poses.items()}
-        on_its_side = Camera(lens.height, lens.width, lens.fy, lens.fx, lens.cy, lens.cx)
-        self._lens = lens if stored_from_shown[0, 0] else on_its_side
         self.at(first)
 
     def at(self, number: int) -> Exhibit:
@@ -65,26 +60,17 @@ class Steady(Source):
         return Exhibit(replace(stage, eye=eye), {"Scene": clouds}, tracks=tracks)
 
 
-def _stored_from_shown(video: Path) -> np.ndarray:
-    """(4, 4). Poses are for the stored pixels, which a phone that is held upright leaves on their side."""
-    matrix = display_matrix(next(read_frames(video)).raw)
-    places = upright(np.array([[(0, 0), (1, 0)], [(0, 1), (1, 1)]]), matrix)
-    (x, y), turn = places[1, 0] - places[0, 0], np.eye(4)
-    turn[:2, :2] = (y, x), (-x, y)
-    return turn
-
-
 def _read_paths(file: Path) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
     """Poses (N, 4, 4) by the path's name, seconds (N,), and the windows' frame ranges (W, 2)."""
+    saved = load_arrays(file, remedy := "Run `stabilize` again with --overwrite.")
     try:
-        with np.load(file) as saved:
-            seconds, windows = np.asarray_chkfinite(saved["seconds"], float), saved["windows"].astype(int)
-            poses = {name: np.asarray_chkfinite(saved[f"{name}_world_from_cam"], float) for name in _RGB}
+        seconds, windows = np.asarray_chkfinite(saved["seconds"], float), saved["windows"].astype(int)
+        poses = {name: np.asarray_chkfinite(saved[f"{name}_world_from_cam"], float) for name in _RGB}
         first, end = windows.T
         if {each.shape for each in poses.values()} != {(*seconds.shape, 4, 4)} or not (
             len(first) and (first >= 0).all() and (first < end).all() and (end <= len(seconds)).all()
         ):
             raise ValueError("its arrays do not fit each other")
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise SplatworksError(f"{file} is damaged ({error}). Run `stabilize` again with --overwrite.") from None
+    except (ValueError, TypeError) as error:
+        raise SplatworksError(f"{file} is damaged ({error}). {remedy}") from None
     return poses, seconds, windows
