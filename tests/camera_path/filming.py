@@ -5,9 +5,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d, map_coordinates
 from scipy.spatial.transform import Rotation
 
-from splatworks.capture.camera_path import Lens
+from splatworks.capture.camera_path import RadialLens
 
-LENS = Lens(256, 144, 190.0, 190.0, 128.0, 72.0, 0.0)
+LENS = RadialLens(256, 144, 190.0, 190.0, 128.0, 72.0, 0.0)
 RATE = 30
 HALL = np.array([(-7, -4, -9), (9, 1.5, 12)], np.float32)
 PILLARS = np.array([[(x, -4, z), (x + 0.8, 1.5, z + 0.8)] for x, z in ((-2.5, 5), (2, 4.5), (4.5, 7))], np.float32)

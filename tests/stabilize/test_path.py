@@ -61,12 +61,12 @@ def test_a_scene_gives_its_nearness_also_in_its_holes(backend):
 
 
 def test_the_coverage_gradient_points_away_from_a_hole():
-    optics, splats = course_of(path()).optics, wall(3.0)
-    score, gradient = score_and_gradient(splats, optics.camera(np.eye(4), (64, 36)), 5.0)
+    projector, splats = course_of(path()).projector, wall(3.0)
+    score, gradient = score_and_gradient(splats, projector.camera(np.eye(4), (64, 36)), 5.0)
     assert gradient[1] < 0 and gradient[3] < 0  # turn left, and move left
     for axis in 1, 3:
         moved = nudged(np.eye(4)[None], -0.02 * np.eye(6)[axis][None], np.array([5.0]))[0]
-        assert score_and_gradient(splats, optics.camera(moved, (64, 36)), 5.0)[0] > score + 0.01
+        assert score_and_gradient(splats, projector.camera(moved, (64, 36)), 5.0)[0] > score + 0.01
 
 
 def test_the_rendering_loss_leads_off_a_hole_without_jitter():
@@ -74,7 +74,9 @@ def test_the_rendering_loss_leads_off_a_hole_without_jitter():
     astray = nudged(course.filmed, np.tile([0, 0.02, 0, 0, 0, 0], (45, 1)), course.shot.depths)
     course, splats = course.with_poses(range(45), astray), wall(3.3)
     led = nudged(astray, covered_path(splats, course, range(45), (64, 36), 1.5), course.shot.depths)
-    before, after = (score_and_gradient(splats, course.optics.camera(p[20], (64, 36)), 5.0)[0] for p in (astray, led))
+    before, after = (
+        score_and_gradient(splats, course.projector.camera(p[20], (64, 36)), 5.0)[0] for p in (astray, led)
+    )
     assert after > before + 0.1
     assert roughness(led, TIMES[:45]) < 1e-3
     assert not covered_path(wall(6.0), course, range(45), (64, 36), 1.5).round(5).any()
@@ -111,7 +113,7 @@ def test_more_smoothness_is_steadier_and_a_tripod_stands_still():
 def test_a_tripod_follows_a_camera_that_leaves():
     course = course_of(path((1.4, 0, 0), pan=0.5), math.inf)
     turn, shift = corrections(course).max(0)
-    assert turn < 0.25 * course.optics.view_angle and shift < 0.05
+    assert turn < 0.25 * course.projector.view_angle and shift < 0.05
     assert roughness(course.steady) < roughness(course.filmed) / 10
 
 
@@ -121,7 +123,7 @@ def test_a_swing_is_followed_and_does_not_overshoot():
         return nudged(path(shake=0, bob=0)(times), np.outer(angles, np.eye(6)[1]), np.ones(len(times)))
 
     course = course_of(swing)
-    assert corrections(course)[:, 0].max() < 0.21 * course.optics.view_angle
+    assert corrections(course)[:, 0].max() < 0.21 * course.projector.view_angle
     assert np.arcsin(course.steady[:, 0, 2]).max() < 0.8 + 0.01
 
 

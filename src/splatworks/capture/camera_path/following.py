@@ -11,7 +11,7 @@ from splatworks.capture.camera_path.hindsight import in_hindsight
 from splatworks.capture.camera_path.linking import Link, Step, link_frames
 from splatworks.capture.camera_path.scene import Optics
 from splatworks.capture.camera_path.stretch import ALL_OPTICS, Solution, Stretch
-from splatworks.capture.camera_path.tracking import Features, Picture
+from splatworks.capture.camera_path.tracking import Features, LumaFrame
 from splatworks.capture.camera_path.types import Shot
 
 STRETCH, OVERLAP = 150, 30  # frames; the last stretch may be half as long again
@@ -32,7 +32,7 @@ def follow_camera(frames: Iterable[Frame], *, pixel_aspect: float = 1.0, seed: i
         pixel_aspect: a stored pixel's width over its height.
     """
     shot: _Growing | None = None
-    pictures = (Picture(index, float(frame[0]), *frame[1:]) for index, frame in enumerate(frames))
+    pictures = (LumaFrame(index, float(frame[0]), *frame[1:]) for index, frame in enumerate(frames))
     for index, step in enumerate(link_frames(pictures, seed)):
         if shot and (step.link is Link.CUT or step.size != shot.optics.size):
             yield shot.finish()

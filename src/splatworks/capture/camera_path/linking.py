@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from splatworks.capture.camera_path.tracking import LEAST_FEATURES, Features, Match, Picture, Tracker
+from splatworks.capture.camera_path.tracking import LEAST_FEATURES, Features, LumaFrame, Match, Tracker
 
 _PATIENCE = 15  # frames for which lost features are looked for
 _BLURRED = 0.55  # share of the sharpness nearby
@@ -31,11 +31,11 @@ class Step:
     features: Features | None = None
 
 
-def link_frames(pictures: Iterable[Picture], seed: int) -> Iterator[Step]:
+def link_frames(pictures: Iterable[LumaFrame], seed: int) -> Iterator[Step]:
     """One step for each picture, in order."""
     coming = _Lookahead(iter(pictures))
     tracker: Tracker | None = None
-    last: Picture | None = None
+    last: LumaFrame | None = None
     link = Link.LOST
     while picture := coming.peek(0):
         size = picture.luma.shape[1], picture.luma.shape[0]
@@ -65,17 +65,17 @@ def link_frames(pictures: Iterable[Picture], seed: int) -> Iterator[Step]:
 
 
 class _Lookahead:
-    def __init__(self, pictures: Iterator[Picture]) -> None:
-        self._pictures, self._waiting = pictures, deque[Picture]()
+    def __init__(self, pictures: Iterator[LumaFrame]) -> None:
+        self._pictures, self._waiting = pictures, deque[LumaFrame]()
 
-    def peek(self, ahead: int) -> Picture | None:
+    def peek(self, ahead: int) -> LumaFrame | None:
         while len(self._waiting) <= ahead:
             if (picture := next(self._pictures, None)) is None:
                 return None
             self._waiting.append(picture)
         return self._waiting[ahead]
 
-    def pop(self) -> Picture:
+    def pop(self) -> LumaFrame:
         return self._waiting.popleft()
 
 

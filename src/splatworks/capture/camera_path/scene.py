@@ -11,7 +11,7 @@ from scipy.ndimage import median_filter
 from scipy.spatial.transform import Rotation
 
 from splatworks.capture.camera_path.sightings import Sightings
-from splatworks.capture.camera_path.types import Lens
+from splatworks.capture.camera_path.types import RadialLens
 
 # A frame's own parameters, by their place in a Jacobian.
 TURN, SHIFT, SKEW = [0, 1, 2], [3, 4, 5], [6, 7, 8]
@@ -31,12 +31,12 @@ class Optics:
     interval: float = 1 / 30
 
     @property
-    def lens(self) -> Lens:
+    def lens(self) -> RadialLens:
         width, height = self.size
         focal, k1, _, aspect, x, y = self.values.tolist()
         fy = math.exp(focal) * max(width * self.pixel_aspect, height)
         fx = fy / self.pixel_aspect / math.exp(aspect)
-        return Lens(width, height, fx, fy, width * (0.5 + x), height * (0.5 + y), k1)
+        return RadialLens(width, height, fx, fy, width * (0.5 + x), height * (0.5 + y), k1)
 
     @property
     def readout(self) -> float:

@@ -27,7 +27,7 @@ _STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.05)
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
+class LumaFrame:
     """A frame: its index, seconds, luma (H, W) uint8, and where (H, W) it may be tracked."""
 
     index: int
@@ -81,7 +81,7 @@ class Features:
 class Match:
     """Where the tracker's live `slots` (M,) lie in a new picture, and which of them were `seen` there."""
 
-    picture: Picture
+    picture: LumaFrame
     slots: np.ndarray
     xy: np.ndarray
     shapes: np.ndarray
@@ -93,7 +93,7 @@ class Match:
 class Tracker:
     """Features that start in `picture`. Places are in OpenCV's coordinates, with pixel centres at whole numbers."""
 
-    def __init__(self, picture: Picture, seed: int) -> None:
+    def __init__(self, picture: LumaFrame, seed: int) -> None:
         self.picture, self.usual_sharpness = picture, picture.sharpness
         self._size = np.array(picture.luma.shape[::-1])
         self._cell = max(_LEAST_CELL, round((picture.luma.size / _CELLS) ** 0.5))
@@ -112,7 +112,7 @@ class Tracker:
         xy, trust, firmness = self._xy[slots] + 0.5, self._jury.trust(slots), self._jury.firmness[slots]
         return Features(picture.index, picture.time, self._ids[slots], xy, trust, firmness, picture.sharpness)
 
-    def match(self, picture: Picture) -> Match | None:
+    def match(self, picture: LumaFrame) -> Match | None:
         """Look for the features in another picture, without moving on to it."""
         slots = np.flatnonzero(self._ids >= 0)
         if len(slots) < LEAST_FEATURES:
@@ -148,7 +148,7 @@ class Tracker:
         if (is_due and not blurred) or seen.sum() < 0.4 * self._after_search:
             self._search()
 
-    def _rough_motion(self, picture: Picture, slots: np.ndarray) -> np.ndarray:
+    def _rough_motion(self, picture: LumaFrame, slots: np.ndarray) -> np.ndarray:
         """A similarity (2, 3) from the last picture to this one, by a few trusted features."""
         stray = self._jury.stray[slots]
         slots = slots[stray <= max(1, np.sort(stray)[LEAST_FEATURES - 1])]
@@ -158,7 +158,7 @@ class Tracker:
         motion = cv2.estimateAffinePartial2D(before, after, ransacReprojThreshold=3, maxIters=100)[0]
         return motion if _is_plausible(motion) else np.eye(2, 3)
 
-    def _follow(self, picture: Picture, slots: np.ndarray, motion: np.ndarray, *, relit: bool) -> Match:
+    def _follow(self, picture: LumaFrame, slots: np.ndarray, motion: np.ndarray, *, relit: bool) -> Match:
         before, linear = self._xy[slots], motion[:, :2].astype(np.float32)
         guess = before @ linear.T + motion[:, 2].astype(np.float32)
         if relit:
@@ -181,7 +181,7 @@ class Tracker:
         xy, shapes = np.where(seen[:, None], xy, guess), np.where(seen[:, None, None], shapes, carried)
         return Match(picture, slots, xy, shapes, seen, share, bool(repeats))
 
-    def _follow_blurred(self, picture: Picture, slots: np.ndarray, motion: np.ndarray) -> Match:
+    def _follow_blurred(self, picture: LumaFrame, slots: np.ndarray, motion: np.ndarray) -> Match:
         """Go by coarse shapes alone, for a frame in which the patches are smeared."""
         before, linear = self._xy[slots], motion[:, :2].astype(np.float32)
         guess = before @ linear.T + motion[:, 2].astype(np.float32)
@@ -248,7 +248,7 @@ def _move_together(xy: np.ndarray, flow: np.ndarray, seen: np.ndarray, reach: fl
     return together
 
 
-def _motion_by_landmarks(old: Picture, new: Picture) -> np.ndarray | None:
+def _motion_by_landmarks(old: LumaFrame, new: LumaFrame) -> np.ndarray | None:
     """A similarity (2, 3) between pictures that may be far apart, or None if they have nothing in common."""
     (before, old_codes), (after, new_codes) = old.landmarks, new.landmarks
     if old_codes is None or new_codes is None or min(len(before), len(after)) < LEAST_FEATURES:

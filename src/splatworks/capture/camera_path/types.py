@@ -15,7 +15,7 @@ BRIDGED = 3  # nothing could be tracked, so the pose is interpolated
 
 
 @dataclass(frozen=True)
-class Lens:
+class RadialLens:
     """A pinhole with radial distortion. Pixel centres lie at +0.5; x is right and y down.
 
     Near the axis, a ray at radius r moves to r (1 + k1 r²). Farther out, barrel distortion levels off, so it never
@@ -79,7 +79,7 @@ class Shot:
 
     first: int
     times: np.ndarray
-    lens: Lens
+    lens: RadialLens
     readout: float
     world_from_cam: np.ndarray
     model: np.ndarray
@@ -101,4 +101,4 @@ class Shot:
             arrays = {field.name: archive[field.name] for field in fields(cls)}
         width, height, *optics = arrays.pop("lens").tolist()
         first, readout = int(arrays.pop("first")), float(arrays.pop("readout"))
-        return cls(first=first, lens=Lens(int(width), int(height), *optics), readout=readout, **arrays)
+        return cls(first=first, lens=RadialLens(int(width), int(height), *optics), readout=readout, **arrays)

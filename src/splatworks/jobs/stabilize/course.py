@@ -8,7 +8,7 @@ import numpy as np
 from splatworks.capture.camera_path import FALLBACK, Shot
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.bars import Box
-from splatworks.jobs.stabilize.optics import Optics
+from splatworks.jobs.stabilize.projector import Projector
 from splatworks.jobs.stabilize.smoothing import even_times, nudges_between, steady_path
 
 WINDOW_SECONDS = 5.0
@@ -56,7 +56,7 @@ class Course:
 
     shot: Shot
     box: Box
-    optics: Optics
+    projector: Projector
     times: np.ndarray
     steady: np.ndarray
     trust: np.ndarray
@@ -64,10 +64,10 @@ class Course:
 
     @classmethod
     def of(cls, shot: Shot, box: Box, period: float) -> "Course":
-        optics, poses = Optics(shot.lens), shot.world_from_cam
+        projector, poses = Projector(shot.lens), shot.world_from_cam
         times = even_times(shot.times, nudges_between(poses[:-1], poses[1:], shot.depths[1:]))
-        steady = steady_path(poses, times, shot.depths, shot.model != FALLBACK, period, optics.view_angle)
-        return cls(shot, box, optics, times, steady, np.ones(len(times)), windows_of(times))
+        steady = steady_path(poses, times, shot.depths, shot.model != FALLBACK, period, projector.view_angle)
+        return cls(shot, box, projector, times, steady, np.ones(len(times)), windows_of(times))
 
     @property
     def filmed(self) -> np.ndarray:

@@ -42,12 +42,12 @@ def covered_path(splats: Splats, course: Course, frames: range, size: Size, peri
 
     A frame pulls only while it is covered worse than it was filmed, so that what is thin in all frames does not.
     """
-    optics, filmed, steady, count = course.optics, course.filmed[frames], course.steady[frames], len(frames)
+    projector, filmed, steady, count = course.projector, course.filmed[frames], course.steady[frames], len(frames)
     times, depths = course.times[frames], course.shot.depths[frames]
     nudges, pull, low_pass = np.zeros((count, 6)), np.zeros((count, 6)), LowPass(times, period)
     stride = course.frames_in(1 / _SAMPLES_PER_SECOND)
     with torch.no_grad():
-        cameras = (optics.camera(pose, size) for pose in filmed[::stride])
+        cameras = (projector.camera(pose, size) for pose in filmed[::stride])
         alphas = (
             rasterize(splats, c, near=NEAR_SHARE * z).alpha for c, z in zip(cameras, depths[::stride], strict=True)
         )
@@ -55,7 +55,7 @@ def covered_path(splats: Splats, course: Course, frames: range, size: Size, peri
     for round_ in range(_ROUNDS):
         path, gradients = nudged(steady, nudges, depths), np.zeros((count, 6))
         for frame in range(3 * round_ % stride, count, stride):
-            score, gradient = score_and_gradient(splats, optics.camera(path[frame], size), depths[frame])
+            score, gradient = score_and_gradient(splats, projector.camera(path[frame], size), depths[frame])
             gradients[frame] = stride * gradient * np.clip((enough[frame] - score) / 0.05, 0, 1)
         if round_ and np.abs(gradients).max() + np.abs(pull).max() < _NEGLIGIBLE:
             break

@@ -50,7 +50,7 @@ def judged(reel: Reel, course: Course, sight: Callable[[Course, int], Sight]) ->
     """
     frames, greys = list(reel.greys), list(reel.greys.values())
     levels, shakes = np.full(len(frames), WHOLE, np.uint8), np.full((len(frames), 2), np.nan)
-    extent, turned = course.optics.extent, course.steady.copy()
+    extent, turned = course.projector.extent, course.steady.copy()
     turned[:, :3, 3] = course.filmed[:, :3, 3]
     courses = course, replace(course, steady=turned)
     blocks = [np.s_[first : min(first + _BLOCK, len(frames))] for first in range(0, len(frames) - 3, _BLOCK - 2)]

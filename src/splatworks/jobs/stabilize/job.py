@@ -12,7 +12,7 @@ from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.jobs.stabilize.masks import Masks
 from splatworks.jobs.stabilize.presets import Setup
 from splatworks.jobs.stabilize.reporting import write_comparison
-from splatworks.jobs.stabilize.schedule import write_video
+from splatworks.jobs.stabilize.schedule import steady_video
 from splatworks.jobs.stabilize.smoothing import period_of
 from splatworks.jobs.stabilize.units import Units
 from splatworks.kernels import devices
@@ -120,7 +120,7 @@ def stabilize(
                 "splats at %d x %d.", len(footage), *full_size, "CPU" if settings["device"] == "cpu" else "GPU",
                 setup.steps, setup.max_splats, *setup.size,
             )  # fmt: skip
-            write_video(Units(run, footage, masks, output, setup, clock), workers).write(run, output, settings, clock)
+            steady_video(Units(run, footage, masks, output, setup, clock), workers).write(run, output, settings, clock)
             run.comparison.unlink(missing_ok=True)  # an overwritten run's
             run.finish()
     if compare and not run.comparison.exists():

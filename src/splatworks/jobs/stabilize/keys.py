@@ -38,7 +38,7 @@ class Reel:
         self.footage, self.course, self.greys, self.keys = footage, course, dict[int, np.ndarray](), list[Key]()
         self.usable: dict[int, np.ndarray] = {}
         self.every = min(course.frames_in(_KEY_SECONDS), max(1, len(course.times) // _LEAST_KEYS))
-        self.size = course.optics.pinhole_size(fields.shrunk(size, GREY_SIDE))
+        self.size = course.projector.pinhole_size(fields.shrunk(size, GREY_SIDE))
         best: tuple[float, int, Planes, np.ndarray] | None = None
         for frame, planes, usable in frames:
             if best and frame % self.every == 0:
@@ -54,10 +54,10 @@ class Reel:
             self._keep(*best[1:])
 
     def _keep(self, frame: int, planes: Planes, usable: np.ndarray) -> None:
-        optics, offsets = self.course.optics, self.course.offsets(frame)
-        rgb, filmed = optics.rectified(self.footage.small(planes, fields.size_of(usable)), offsets)
+        projector, offsets = self.course.projector, self.course.offsets(frame)
+        rgb, filmed = projector.rectified(self.footage.small(planes, fields.size_of(usable)), offsets)
         if not usable.all():
-            filmed &= optics.rectified(usable * np.uint8(255), offsets)[0] > 127
+            filmed &= projector.rectified(usable * np.uint8(255), offsets)[0] > 127
         self.keys.append(Key(frame, rgb, filmed))
 
     def has(self, frame: int) -> bool:
@@ -65,9 +65,11 @@ class Reel:
 
     def grey(self, frame: int, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What a frame shows along its own rays (h, w, 2), as uint8; and (h, w) bool for those that it shows."""
-        optics = self.course.optics
-        xy = optics.filmed_xy(rays, self.course.offsets(frame))
-        return fields.sample(self.greys[frame], xy, optics.extent, cv2.INTER_CUBIC), fields.inside(xy, optics.extent, 1)
+        projector = self.course.projector
+        xy = projector.filmed_xy(rays, self.course.offsets(frame))
+        return fields.sample(self.greys[frame], xy, projector.extent, cv2.INTER_CUBIC), fields.inside(
+            xy, projector.extent, 1
+        )
 
 
 def mismatch(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -99,16 +99,16 @@ def _best_frame(sight: Sight, canvas: _Canvas, choices: Mapping[int, Filmed]) ->
     gaps, course = np.flatnonzero(canvas.wanted > 0.5), sight.course
     if not (len(gaps) and choices):
         return None
-    probes, frames, optics = gaps[:: len(gaps) // _PROBES + 1], np.array(list(choices)), course.optics
+    probes, frames, projector = gaps[:: len(gaps) // _PROBES + 1], np.array(list(choices)), course.projector
     points = np.column_stack([sight.rays.reshape(-1, 2)[probes], np.ones(len(probes)), sight.nearness.ravel()[probes]])
     local = np.einsum("cij,pj->cpi", sight.other_from_steady(frames)[:, :3], points).astype(np.float32)
     rays, apart = (
         local[..., :2] / np.maximum(local[..., 2:], 0.05),
         np.abs(course.times[frames] - course.times[sight.frame]),
     )
-    seen = fields.inside(optics.lens.project(rays), sight.extent, FEATHER * max(sight.extent) / 2)
+    seen = fields.inside(projector.lens.project(rays), sight.extent, FEATHER * max(sight.extent) / 2)
     for row in np.flatnonzero(seen.any(1) & (apart > _STALE[0])):
-        moving = optics.look_up(choices[frames[row]].movers, rays[row, None])[0]
+        moving = projector.look_up(choices[frames[row]].movers, rays[row, None])[0]
         seen[row] &= moving < sight.movers.ravel()[probes] + 0.5
     merit = np.where(seen.sum(1) >= _LEAST_PROBES, seen.sum(1), 0) / (1 + apart / _RECENT)
     return int(frames[merit.argmax()]) if merit.max() > 0 else None

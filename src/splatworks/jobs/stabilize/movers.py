@@ -9,7 +9,7 @@ import numpy as np
 
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.keys import Key, Reel, contrast, mismatch
-from splatworks.jobs.stabilize.optics import carry, relative
+from splatworks.jobs.stabilize.projector import carry, relative
 from splatworks.jobs.stabilize.scenery import MOVERS_SIDE, Backdrop
 
 _TOLERANCE = 5.0, 0.6  # grey levels, and pixels times the contrast, that static things may differ by
@@ -29,7 +29,7 @@ def find_movers(reel: Reel, keys: Sequence[Key], backdrop: Backdrop | None, pool
 
 
 def _moves(reel: Reel, key: Key, nearness: np.ndarray) -> np.ndarray:
-    course, rays = reel.course, reel.course.optics.pinhole_rays(reel.size)
+    course, rays = reel.course, reel.course.projector.pinhole_rays(reel.size)
     grey, filmed = reel.grey(key.frame, rays)
     least = np.full(grey.shape, np.inf, np.float32)
     # The scene's outlines are a few pixels off, and its depth a little.
@@ -57,15 +57,15 @@ def _solid(marks: np.ndarray) -> np.ndarray:
 
 def for_every_frame(reel: Reel, movers: np.ndarray) -> np.ndarray:
     """From those of all the reel's keys to (frames, h, w) uint8: wide, soft and slow, since depth follows them."""
-    course, optics, frames = reel.course, reel.course.optics, [key.frame for key in reel.keys]
+    course, projector, frames = reel.course, reel.course.projector, [key.frame for key in reel.keys]
     size = fields.shrunk(reel.size, MOVERS_SIDE)
     masks = [cv2.dilate(fields.resized(each.astype(np.float32), size), fields.disc(2)) for each in movers]
-    result, rays = np.zeros((len(reel.greys), *size[::-1]), np.uint8), optics.pinhole_rays(size)
+    result, rays = np.zeros((len(reel.greys), *size[::-1]), np.uint8), projector.pinhole_rays(size)
     for row, frame in zip(result, reel.greys, strict=True):
         weights = np.exp(-0.5 * np.square((course.times[frames] - course.times[frame]) / _LINGER))
         total, nearness = np.zeros(row.shape, np.float32), np.full(row.shape, 1 / course.shot.depths[frame], np.float32)
         for index in np.flatnonzero(weights > 0.01):
             there = carry(rays, nearness, relative(course.filmed[frames[index]], course.filmed[frame])).rays
-            total += weights[index] / weights.sum() * optics.look_up(masks[index], there)
+            total += weights[index] / weights.sum() * projector.look_up(masks[index], there)
         row[:] = 255 * fields.ramp(fields.blurred(total, 1.2), 0.1, 0.6) + 0.5
     return result

@@ -7,7 +7,7 @@ from splatworks.formats.footage import Footage, Planes
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.fields import Size
 from splatworks.jobs.stabilize.layers import Layers
-from splatworks.jobs.stabilize.optics import Optics
+from splatworks.jobs.stabilize.projector import Projector
 
 _ROW = 1024  # OpenCV takes a list of pixels only as a picture
 _FINE = 10**6  # pixels; larger footage has too little detail between them to repay Lanczos at five times the cost
@@ -73,7 +73,7 @@ def straight(colours: np.ndarray) -> np.ndarray:
     return rgb if alpha.min() > 0.5 else fields.spread(rgb, fields.ramp(alpha, 0.05, 0.5))
 
 
-def rendered(colours: np.ndarray, optics: Optics, footage: Footage) -> Planes:
+def rendered(colours: np.ndarray, projector: Projector, footage: Footage) -> Planes:
     """The paper's picture: a drawing of the scene, through the lens."""
-    rgb = optics.look_up(straight(colours), optics.rays((footage.width, footage.height)), cv2.INTER_CUBIC)
+    rgb = projector.look_up(straight(colours), projector.rays((footage.width, footage.height)), cv2.INTER_CUBIC)
     return footage.planes_of(rgb.clip(0, 1))

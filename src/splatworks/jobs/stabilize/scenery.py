@@ -30,7 +30,7 @@ class Backdrop(SplatScene):
 
     def nearness(self, course: Course, world_from_cam: np.ndarray, size: Size) -> np.ndarray:
         """Through the pinhole, with no holes. It is blended as nearness, or the sky would pull at outlines."""
-        camera = course.optics.camera(world_from_cam, size)
+        camera = course.projector.camera(world_from_cam, size)
         projection = self.projected(camera, max(1.0, self.trained[0] / size[0]))
         axis = self.backend.upload(camera.recentred(self.origin).cam_from_world[2].astype(np.float32))
         features = torch.addmv(axis[3], self._centres, axis[:3]).reciprocal_()[:, None].expand(-1, 3).contiguous()
@@ -40,13 +40,13 @@ class Backdrop(SplatScene):
 
     def colours(self, course: Course, world_from_cam: np.ndarray, size: Size) -> np.ndarray:
         """(H, W, 4) through the pinhole: red, green and blue times alpha, and alpha."""
-        planes = self.planes(course.optics.camera(world_from_cam, size), 3, max(1.0, self.trained[0] / size[0]))
+        planes = self.planes(course.projector.camera(world_from_cam, size), 3, max(1.0, self.trained[0] / size[0]))
         red, green, blue, transmittance = planes.cpu().numpy()
         return np.dstack([red, green, blue, 1 - transmittance])
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class Findings:
     """What a window has found. `movers` is (frames of its span, h, w) uint8 through the pinhole."""
 
     backdrop: Backdrop | None
@@ -54,11 +54,11 @@ class Stretch:
 
 
 class Scenery:
-    """The stretches of some of a shot's windows, faded into each other. Only one thread may use it."""
+    """The findings of some of a shot's windows, faded into each other. Only one thread may use it."""
 
-    def __init__(self, course: Course, windows: list[Window], load: Callable[[Window], Stretch], grid: Size) -> None:
+    def __init__(self, course: Course, windows: list[Window], load: Callable[[Window], Findings], grid: Size) -> None:
         self._course, self._windows, self._load = course, windows, lru_cache(maxsize=3)(load)
-        self._size = course.optics.pinhole_size(grid)
+        self._size = course.projector.pinhole_size(grid)
 
     def _shares(self, frame: int) -> list[tuple[Window, float]]:
         after = bisect(self._windows, frame, key=lambda window: window.span.start)
@@ -86,7 +86,7 @@ class Scenery:
 
     def colours(self, frame: int, size: Size) -> np.ndarray | None:
         """As `Backdrop.colours`, from the steady pose, for a frame of this size. None where there is no scene."""
-        course, size = self._course, self._course.optics.pinhole_size(size)
+        course, size = self._course, self._course.projector.pinhole_size(size)
         found = [(backdrop, share) for w, share in self._shares(frame) if (backdrop := self._load(w).backdrop)]
         parts = [np.float32(share) * backdrop.colours(course, course.steady[frame], size) for backdrop, share in found]
         return np.add.reduce(parts) if parts else None

@@ -19,7 +19,7 @@ from splatworks.runs.cluster.units import T
 _WINDOWS_EACH = 8  # for each further worker in a round, so that waiting for the last window costs little
 
 
-def write_video(units: Units, workers: Workers) -> Record:
+def steady_video(units: Units, workers: Workers) -> Record:
     workers.result(Unit("the camera's path", Units.follow, (units,)))
     record, parts = Record(units.footage), list[Path]()
     for courses in _rounds(units, _WINDOWS_EACH * (workers.count - 1)):

@@ -13,7 +13,7 @@ from splatworks.capture.flow import dense_flow
 from splatworks.capture.types import Points
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.keys import Key, Reel, contrast, mismatch
-from splatworks.jobs.stabilize.optics import carry, relative
+from splatworks.jobs.stabilize.projector import carry, relative
 
 _DISTANCES = 0.25, 1, 3.5  # in the spacing of keys: flow follows near things over the first, and the last is precise
 _WIDEST = 0.06  # typical depths between two cameras, past which only the first two distances count
@@ -26,7 +26,7 @@ _RANGE = 50  # depths lie within this factor of the typical one
 
 def seeds(reel: Reel, keys: Sequence[Key], count: int, random: np.random.Generator, pool: Executor) -> Points:
     """About `count` points, spread over the key frames."""
-    course, rays = reel.course, reel.course.optics.pinhole_rays(reel.size)
+    course, rays = reel.course, reel.course.projector.pinhole_rays(reel.size)
     found = list(pool.map(lambda key: nearness_by_flow(reel, key.frame), keys))
 
     def settled(index: int) -> np.ndarray:
@@ -34,7 +34,7 @@ def seeds(reel: Reel, keys: Sequence[Key], count: int, random: np.random.Generat
         (nearness, sureness), agreed = found[index], np.zeros(rays.shape[:2], np.float32)
         for other in {index - 3, index - 2, index + 2, index + 3}.intersection(range(len(keys))):
             there = carry(rays, nearness, relative(course.filmed[keys[other].frame], course.filmed[keys[index].frame]))
-            theirs, sure = (course.optics.look_up(field, there.rays) for field in found[other])
+            theirs, sure = (course.projector.look_up(field, there.rays) for field in found[other])
             slack = _AGREEMENT * (there.nearness + np.float32(0.5 / course.shot.depths[keys[index].frame]))
             agreed += sure * (np.abs(theirs - there.nearness) < slack)
         weight = cv2.medianBlur(sureness * fields.ramp(agreed, 0.3, 1.3), 5) * sureness
@@ -54,7 +54,7 @@ def seeds(reel: Reel, keys: Sequence[Key], count: int, random: np.random.Generat
 
 def nearness_by_flow(reel: Reel, frame: int) -> tuple[np.ndarray, np.ndarray]:
     """(h, w) through the pinhole, and from 0 to 1 how sure it is."""
-    course, rays = reel.course, reel.course.optics.pinhole_rays(reel.size)
+    course, rays = reel.course, reel.course.projector.pinhole_rays(reel.size)
     typical, (grey, _) = np.float32(1 / course.shot.depths[frame]), reel.grey(frame, rays)
     prior, nearness, sums = (
         np.float32(_PRIOR / typical) ** 2,
@@ -77,15 +77,15 @@ def nearness_by_flow(reel: Reel, frame: int) -> tuple[np.ndarray, np.ndarray]:
 def _equations(reel: Reel, frame: int, other: int, grey: np.ndarray, guess: np.ndarray) -> np.ndarray:
     """(4, h, w): a, b and c of the squared pixels `a n² - 2 b n + c` by which nearness n misses the flow to another
     frame, each times a weight; and that weight."""
-    optics, size = reel.course.optics, reel.size
-    rays, pose = optics.pinhole_rays(size), relative(reel.course.filmed[other], reel.course.filmed[frame])
+    projector, size = reel.course.projector, reel.size
+    rays, pose = projector.pinhole_rays(size), relative(reel.course.filmed[other], reel.course.filmed[frame])
     guessed = carry(rays, guess, pose).rays  # takes out most of the motion
     moved = fields.centres(size, size) + dense_flow(grey, reel.grey(other, guessed)[0], shrunk=True)
     found = fields.sample(guessed, moved, size)
     matched, seen = reel.grey(other, found)
     weight = (seen & fields.inside(moved, size)) / (1 + np.square(np.square(mismatch(grey, matched) / _MATCH)))
 
-    pose = (pose * optics.pinhole.fx * size[0] / optics.pinhole_extent[0]).astype(np.float32)
+    pose = (pose * projector.pinhole.fx * size[0] / projector.pinhole_extent[0]).astype(np.float32)
     (x, y, z), (u, v) = cv2.split(cv2.transform(rays, pose[:3, :3])), cv2.split(found)
     across, down, x, y = pose[0, 3] - u * pose[2, 3], pose[1, 3] - v * pose[2, 3], u * z - x, v * z - y
     return weight * np.array([across**2 + down**2, across * x + down * y, x**2 + y**2, np.ones_like(x)])

@@ -8,7 +8,7 @@ import numpy as np
 from splatworks.formats.footage import Planes
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.course import Course
-from splatworks.jobs.stabilize.optics import carry, relative
+from splatworks.jobs.stabilize.projector import carry, relative
 from splatworks.jobs.stabilize.scenery import in_one_piece
 
 FEATHER = 0.012  # of the longer side, over which a frame fades out at its edge
@@ -45,15 +45,17 @@ class Sight:
     @classmethod
     def of(cls, course: Course, frame: int, grid: fields.Size, nearness: np.ndarray, movers: np.ndarray) -> "Sight":
         """From the pinhole's `nearness` at the steady pose, and its `movers` at the filmed one."""
-        optics, rays = course.optics, course.optics.rays(grid)
-        nearness = optics.look_up(nearness, rays)
+        projector, rays = course.projector, course.projector.rays(grid)
+        nearness = projector.look_up(nearness, rays)
         broad = fields.spread(nearness, np.ones_like(nearness), levels=3)
-        movers = optics.look_up(movers, carry(rays, broad, relative(course.filmed[frame], course.steady[frame])).rays)
+        movers = projector.look_up(
+            movers, carry(rays, broad, relative(course.filmed[frame], course.steady[frame])).rays
+        )
         return cls(course, frame, rays, in_one_piece(nearness, movers), movers)
 
     @property
     def extent(self) -> fields.Size:
-        return self.course.optics.extent
+        return self.course.projector.extent
 
     @property
     def here(self) -> np.ndarray:
@@ -66,7 +68,7 @@ class Sight:
     def filmed_xy(self, other: int) -> np.ndarray:
         """The places where that frame shows each pixel."""
         rays = carry(self.rays, self.nearness, self.other_from_steady(other)).rays
-        return self.course.optics.filmed_xy(rays, self.course.offsets(other))
+        return self.course.projector.filmed_xy(rays, self.course.offsets(other))
 
     def shifted(self, xy: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """For each pixel, the place of the one that lies `shift` pixels of the grid further on."""
@@ -85,9 +87,9 @@ class Sight:
 
     def obstacles(self, other: int, filmed: Filmed) -> tuple[np.ndarray, np.ndarray]:
         """From 0 to 1, where that frame shows instead something that moves, and something nearer."""
-        optics, pose = self.course.optics, self.other_from_steady(other)
+        projector, pose = self.course.projector, self.other_from_steady(other)
         carried = carry(self.rays, self.nearness, pose)
         arm = fields.length(*cv2.split(fields.affine(carried.rays, (-pose[2, 3],) * 2, (pose[0, 3], pose[1, 3]))))
-        parallax = (optics.look_up(filmed.nearness, carried.rays) - carried.nearness) * arm
-        hidden = fields.ramp(parallax * (optics.lens.fx / max(self.extent)), *_HIDDEN)
-        return optics.look_up(filmed.movers, carried.rays), hidden * (1 - self.movers)
+        parallax = (projector.look_up(filmed.nearness, carried.rays) - carried.nearness) * arm
+        hidden = fields.ramp(parallax * (projector.lens.fx / max(self.extent)), *_HIDDEN)
+        return projector.look_up(filmed.movers, carried.rays), hidden * (1 - self.movers)

@@ -96,7 +96,7 @@ def trained(reel: Reel, setup: Setup, pool: Executor, checkpoint: Path, title: s
 def _views(reel: Reel, keys: Sequence[Key]) -> dict[View, Key]:
     views = {}
     for key in keys:
-        camera = reel.course.optics.camera(reel.course.filmed[key.frame], fields.size_of(key.rgb))
+        camera = reel.course.projector.camera(reel.course.filmed[key.frame], fields.size_of(key.rgb))
         shown = as_shown(camera, reel.footage)  # for the viewer
         lens = Lens("PINHOLE", shown.width, shown.height, (shown.fx, shown.fy, shown.cx, shown.cy))
         views[View(Photo(f"frame {key.frame}", lens, shown.cam_from_world), camera)] = key

@@ -21,7 +21,7 @@ from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.jobs.stabilize.keys import Reel
 from splatworks.jobs.stabilize.masks import Masks
 from splatworks.jobs.stabilize.presets import Setup
-from splatworks.jobs.stabilize.scenery import Backdrop, Scenery, Stretch
+from splatworks.jobs.stabilize.scenery import Backdrop, Findings, Scenery
 from splatworks.jobs.stabilize.shots import find_shots
 from splatworks.jobs.stabilize.sight import Sight
 from splatworks.jobs.stabilize.smoothing import nudged
@@ -71,21 +71,21 @@ class Units:
         with clock.stage("movers"):
             backdrop = _backdrop(splats, setup)
             moves = movers.find_movers(reel, reel.keys, backdrop, pool) & setup.design.movers
-            stretch = Stretch(backdrop, movers.for_every_frame(reel, moves))
+            found = Findings(backdrop, movers.for_every_frame(reel, moves))
         with clock.stage("coverage"):
             nudges = np.zeros((len(frames), 6))
             if splats is not None and setup.rendering_loss and len(frames) >= 3:
-                nudges = covered_path(splats, course, frames, course.optics.pinhole_size(glance), setup.period)
+                nudges = covered_path(splats, course, frames, course.projector.pinhole_size(glance), setup.period)
             course = course.with_poses(frames, nudged(course.steady[frames], nudges, shot.depths[frames]))
         with clock.stage("checking"):
-            scenery = Scenery(course, [window], lambda _: stretch, glance)
+            scenery = Scenery(course, [window], lambda _: found, glance)
 
             def sight(course: Course, frame: int) -> Sight:
                 nearness = scenery.nearness(frame, course.steady[frame])
                 return Sight.of(course, frame, glance, nearness, scenery.movers(frame))
 
             levels, shakes = guard.judged(reel, course, sight)
-        return {"movers": stretch.movers, "nudges": nudges, "levels": levels, "shakes": shakes}
+        return {"movers": found.movers, "nudges": nudges, "levels": levels, "shakes": shakes}
 
     def draw(self, course: Course, window: Window) -> Path:
         """Encode the window's frames, once it and its neighbours are built."""
@@ -93,10 +93,10 @@ class Units:
             return part
         footage, setup = self._within_bars(course)
 
-        def load(window: Window) -> Stretch:
+        def load(window: Window) -> Findings:
             scene = self._file("scene", course, window, ".ply")
             found = checkpoint.load(self._file("window", course, window))
-            return Stretch(_backdrop(read_ply(scene) if scene.exists() else None, setup), found["movers"])
+            return Findings(_backdrop(read_ply(scene) if scene.exists() else None, setup), found["movers"])
 
         with (
             self.clock.stage("drawing"),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from splatworks.capture.camera_path import Lens
+from splatworks.capture.camera_path import RadialLens
 from splatworks.geometry.camera import Camera
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.fields import Size
@@ -37,10 +37,10 @@ def relative(world_from_other: np.ndarray, world_from_cam: np.ndarray) -> np.nda
     return np.linalg.solve(world_from_other, world_from_cam)
 
 
-class Optics:
+class Projector:
     """A shot's lens. `extent` is the size of the frame that it counts pixels in."""
 
-    def __init__(self, lens: Lens) -> None:
+    def __init__(self, lens: RadialLens) -> None:
         self.lens, self.extent = lens, (lens.width, lens.height)
         outline = np.array([(x, y) for x in (0, 0.5, 1) for y in (0, 0.5, 1)]) * self.extent
         rays = lens.rays(outline) * (lens.fx, lens.fy)
