@@ -26,3 +26,12 @@ def test_only_a_few_items_are_taken_ahead(cores):
     items = iter(range(100))
     assert next(threads.in_order(abs, items, most=2)) == 0
     assert next(items) == (1 if cores == 1 else 3)
+
+
+def test_reading_ahead_keeps_the_items_and_stays_within_its_count(cores):
+    assert list(threads.read_ahead([None, [], 3], 8)) == [None, [], 3]
+    assert next(threads.read_ahead(items := iter(range(100)), 4)) == 0 and next(items) <= 5
+    quotients = threads.read_ahead((1 / divisor for divisor in (1, 0)), 4)
+    assert next(quotients) == 1
+    with pytest.raises(ZeroDivisionError):
+        next(quotients)

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from itertools import chain, islice, repeat, takewhile
 from typing import TypeVar
 
 from splatworks.cores import usable_cores
@@ -30,6 +31,14 @@ def in_order(work: Callable[[T], R], items: Iterable[T], most: int = MOST_THREAD
     """
     threads = min(most, usable_cores())
     return map(work, items) if usable_cores() < 2 else _mapped(work, items, threads, threads)
+
+
+def read_ahead(items: Iterable[T], count: int) -> Iterator[T]:
+    """The same items, of which a thread makes up to `count` before they are asked for."""
+    if usable_cores() < 2:
+        return iter(items)
+    items = iter(items)
+    return chain.from_iterable(takewhile(len, _mapped(list, (islice(items, 1) for _ in repeat(None)), 1, count)))
 
 
 def _mapped(work: Callable[[T], R], items: Iterable[T], threads: int, ahead: int) -> Iterator[R]:

@@ -90,22 +90,33 @@ def bob_error(shot, poses):
     return np.linalg.norm(found - true) / np.linalg.norm(true)
 
 
-def shown_at(shot, frame, points):
-    """Pixels (P, 2) where the shot says that world points (P, 3) show."""
-    pose, lens, offsets = shot.world_from_cam[frame], shot.lens, shot.offsets[frame].astype(float)
-    local = (points - pose[:3, 3]) @ pose[:3, :3]
-    pixels = lens.project(local[:, :2] / local[:, 2:])
-    nodes = (pixels / (lens.width, lens.height))[:, ::-1] * np.subtract(offsets.shape[:2], 1)
-    return pixels + np.stack([map_coordinates(offsets[..., a], nodes.T, order=1, mode="nearest") for a in range(2)], 1)
+def offsets_at(shot, frame, pixels):
+    offsets = shot.offsets[frame].astype(float)
+    nodes = (pixels / (shot.lens.width, shot.lens.height))[:, ::-1] * np.subtract(offsets.shape[:2], 1)
+    return np.stack([map_coordinates(offsets[..., axis], nodes.T, order=1, mode="nearest") for axis in range(2)], 1)
 
 
 def slips(shot, frames):
-    """(N - 1,) pixels: the median distance from the shot's points to where optical flow takes them next."""
-    medians = []
-    for frame in range(len(shot.times) - 1):
-        points = shot.points[(shot.spans[:, 0] <= frame) & (frame < shot.spans[:, 1])]
-        before, after = (shown_at(shot, frame + step, points).astype(np.float32) - 0.5 for step in (0, 1))
-        old, new = (frames[shot.first + frame + step][1] for step in (0, 1))
-        flowed = cv2.calcOpticalFlowPyrLK(old, new, before, None, winSize=(11, 11))[0]
-        medians.append(np.median(np.linalg.norm(flowed - after, axis=1)))
+    """(N - 2,) pixels: the median distance from where the shot takes a frame's corners to where optical flow does.
+
+    Each corner has the depth that suits the frames on both sides best.
+    """
+    medians, lens = [], shot.lens
+    for frame in range(1, len(shot.times) - 1):
+        luma = frames[shot.first + frame][1]
+        corners = cv2.goodFeaturesToTrack(luma, 200, 0.01, 6)[:, 0]
+        rigid = corners + 0.5
+        for _ in range(3):
+            rigid = corners + 0.5 - offsets_at(shot, frame, rigid)
+        rays, errors = np.column_stack([lens.rays(rigid), np.ones(len(rigid))]), []
+        for other in frame - 1, frame + 1:
+            pose = np.linalg.solve(shot.world_from_cam[other], shot.world_from_cam[frame])
+            local = rays @ pose[:3, :3].T + np.array([0, 1 / shot.depths[frame]])[:, None, None] * pose[:3, 3]
+            flowed = cv2.calcOpticalFlowPyrLK(luma, frames[shot.first + other][1], corners, None, winSize=(11, 11))[0]
+            pixels = lens.project(local[..., :2] / local[..., 2:])
+            errors.append([each + offsets_at(shot, other, each) - flowed - 0.5 for each in pixels])
+        far, usual = np.concatenate(errors, -1)
+        along = usual - far
+        nearness = -(far * along).sum(1) / ((along**2).sum(1) + 1e-9)
+        medians.append(np.median(np.linalg.norm((far + nearness[:, None] * along).reshape(-1, 2), axis=1)))
     return np.array(medians)

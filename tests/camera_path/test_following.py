@@ -9,7 +9,7 @@ import pytest
 from camera_path.filming import LENS, bob_error, film, path, plain_wall, slips, texture, turn_errors, with_subject
 from scipy.spatial.transform import Rotation
 
-from splatworks.capture.camera_path import BRIDGED, FALLBACK, FULL, ROTATION, follow_camera, following
+from splatworks.capture.camera_path import BRIDGED, FALLBACK, FULL, ROTATION, Journal, follow_camera, following, linking
 
 WALK, HELD = path((0.8, 0, 0.6)), path(bob=0)
 BARREL = replace(LENS, k1=-0.1)
@@ -29,8 +29,7 @@ def shots_of(frames, **options):
         assert frames[shot.first][0] == shot.times[0]
         for values in shot.world_from_cam, shot.depths, shot.offsets, shot.model:
             assert len(values) == len(shot.times) and np.isfinite(values).all()
-        assert (shot.depths > 0).all() and np.isfinite(shot.points).all()
-        assert ((shot.spans >= 0) & (shot.spans < len(shot.times))).all()
+        assert (shot.depths > 0).all()
     return shots
 
 
@@ -172,12 +171,12 @@ def test_a_scene_that_is_not_rigid_falls_back():
 
 def test_jello_goes_into_the_offsets():
     frames = [
-        (time, cv2.remap(luma, X + 0.7 * np.sin(Y / 25 + float(70 * time)), Y, 1, borderMode=cv2.BORDER_REFLECT))
+        (time, cv2.remap(luma, X + 0.45 * np.sin(Y / 25 + float(70 * time)), Y, 1, borderMode=cv2.BORDER_REFLECT))
         for time, luma in film(HELD, 30)
     ]
     shot = shot_of(frames)
     assert np.median(slips(shot, frames)) < min(
-        0.1, 0.5 * np.median(slips(replace(shot, offsets=0 * shot.offsets), frames))
+        0.1, 0.25 * np.median(slips(replace(shot, offsets=0 * shot.offsets), frames))
     )
 
 
@@ -198,6 +197,31 @@ def test_stretches_join_without_a_kink(monkeypatch):
     assert turn_errors(shot, WALK).max() < 0.06
     assert bob_error(shot, WALK) < 0.06
     assert slips(shot, frames).max() < 0.06
+
+
+def test_an_interrupted_shot_goes_on_from_its_journal_to_the_same_poses(monkeypatch, tmp_path):
+    for name, value in ("STRETCH", 12), ("OVERLAP", 4), ("_CALIBRATING", 1):
+        monkeypatch.setattr(following, name, value)
+    monkeypatch.setattr(linking, "BOOKMARK_EVERY", 7)
+    frames = film(HELD, 6, seed=3) + [(time + 1, luma) for time, luma in changed(walk(), {27: np.zeros_like})]
+
+    def until(first, stop):
+        journal = Journal(tmp_path, first)
+        yield from follow_camera(broken(frames[journal.start : stop], stop < len(frames)), journal=journal)
+
+    def broken(some, is_broken):
+        yield from some
+        if is_broken:
+            raise OSError
+
+    for first, stop, start in (0, 33, 28), (6, 44, 42):
+        with pytest.raises(OSError):
+            list(until(first, stop))
+        assert Journal(tmp_path, 6).start == start
+    (resumed,), (_, whole) = until(6, len(frames)), shots_of(frames)
+    assert (resumed.first, resumed.lens) == (6, whole.lens) and not any(tmp_path.iterdir())
+    for name in "times", "world_from_cam", "model", "depths", "offsets":
+        np.testing.assert_array_equal(getattr(resumed, name), getattr(whole, name))
 
 
 def test_a_camera_that_sets_off_changes_model_without_a_jump(monkeypatch):

@@ -36,7 +36,7 @@ def test_a_saved_shot_loads_unchanged(tmp_path):
     random = np.random.default_rng(0).random
     shot = Shot(
         7, random(3), RadialLens(64, 36, 50.0, 51.0, 32.0, 18.0, -0.1), 0.02, random((3, 4, 4)), np.uint8([0, 1, 3]),
-        random(3), random((3, 4, 5, 2), np.float32), random((2, 3)), np.array([[0, 1], [1, 2]]),
+        random(3), random((3, 4, 5, 2), np.float32),
     )  # fmt: skip
     shot.save(tmp_path / "shot.npz")
     loaded = Shot.load(tmp_path / "shot.npz")

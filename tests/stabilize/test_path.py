@@ -22,7 +22,7 @@ TIMES = np.arange(150) / 30
 def course_of(poses, period=1.5, times=TIMES, model=None):
     count = len(times)
     model = np.full(count, FULL) if model is None else model
-    arrays = np.full(count, 5.0), np.zeros((count, 2, 2, 2), np.float32), np.zeros((0, 3)), np.zeros((0, 2), int)
+    arrays = np.full(count, 5.0), np.zeros((count, 2, 2, 2), np.float32)
     return Course.of(Shot(0, times, LENS, 0.0, poses(times), model, *arrays), (0, 0, 256, 144), period)
 
 

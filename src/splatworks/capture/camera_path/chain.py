@@ -24,11 +24,9 @@ def join(first: int, times: np.ndarray, repeats: np.ndarray, solutions: Sequence
     count = len(times)
     poses, depths, model = np.tile(np.eye(4), (count, 1, 1)), np.ones(count), np.full(count, BRIDGED, np.uint8)
     offsets = np.zeros((count, *grid_shape(optics.size), 2), np.float16)
-    points, spans = [np.empty((0, 3))], [np.empty((0, 2), int)]
     steps, step_shares = np.zeros((count, 6)), np.zeros(count)
     scales = list(accumulate(pairwise(solutions), lambda scale, pair: scale * _ratio(*pair), initial=1.0))
-    shares = _shares(solutions)
-    for solution, scale, (share, step_share) in zip(solutions, scales, shares, strict=False):
+    for solution, scale, (share, step_share) in zip(solutions, scales, _shares(solutions), strict=False):
         frames = solution.frames - first
         steps[frames[1:]] += step_share[:, None] * _steps(solution.world_from_cam) * np.repeat([1, scale], 3)
         step_shares[frames[1:]] += step_share
@@ -45,21 +43,11 @@ def join(first: int, times: np.ndarray, repeats: np.ndarray, solutions: Sequence
         steps[1:][turns_only[1:] & turns_only[:-1], 3:] = 0
         poses[solved] = list(accumulate(_transforms(steps), np.matmul))
         _bridge(times, solved, poses, depths, offsets)
-    for solution, scale, (share, _) in zip(solutions, scales, shares, strict=False):
-        # A point keeps its place before the camera that is halfway along its track.
-        middle = np.searchsorted(solution.frames, solution.spans.mean(1))
-        kept = share[middle] >= 0.5
-        own, joined = solution.world_from_cam[middle[kept]], poses[solution.frames[middle[kept]] - first]
-        local = scale * np.einsum("pji,pj->pi", own[:, :3, :3], solution.points[kept] - own[:, :3, 3])
-        points.append(np.einsum("pij,pj->pi", joined[:, :3, :3], local) + joined[:, :3, 3])
-        spans.append(solution.spans[kept] - first)
 
     shown = np.maximum.accumulate(np.where(repeats, 0, np.arange(count)))
     for values in poses, model, depths, offsets:
         values[repeats] = values[shown[repeats]]
-    span = np.concatenate(spans)
-    span[:, 1] = np.searchsorted(shown, span[:, 1], "right") - 1
-    return Shot(first, times, optics.lens, optics.readout, poses, model, depths, offsets, np.concatenate(points), span)
+    return Shot(first, times, optics.lens, optics.readout, poses, model, depths, offsets)
 
 
 def _overlap(before: Solution, after: Solution) -> int:

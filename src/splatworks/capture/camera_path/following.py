@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from splatworks.capture.camera_path.adjustment import OPTICS_SPREADS, USUAL_OPTICS, limited
 from splatworks.capture.camera_path.chain import join
 from splatworks.capture.camera_path.hindsight import in_hindsight
+from splatworks.capture.camera_path.journal import Journal, packed, unpacked
 from splatworks.capture.camera_path.linking import Link, Step, link_frames
 from splatworks.capture.camera_path.scene import Optics
 from splatworks.capture.camera_path.stretch import ALL_OPTICS, Solution, Stretch
-from splatworks.capture.camera_path.tracking import Features, LumaFrame
+from splatworks.capture.camera_path.tracking import Features, LumaFrame, State
 from splatworks.capture.camera_path.types import Shot
+from splatworks.threads import read_ahead
 
 STRETCH, OVERLAP = 150, 30  # frames; the last stretch may be half as long again
 _SHORTEST = 8  # frames of a stretch that a weak link cuts off
@@ -23,24 +26,34 @@ _CALIBRATING = 4  # stretches that decide a shot's lens and readout
 Frame = tuple[float, np.ndarray] | tuple[float, np.ndarray, np.ndarray | None]
 
 
-def follow_camera(frames: Iterable[Frame], *, pixel_aspect: float = 1.0, seed: int = 0) -> Iterator[Shot]:
+def follow_camera(
+    frames: Iterable[Frame], *, pixel_aspect: float = 1.0, seed: int = 0, journal: Journal | None = None
+) -> Iterator[Shot]:
     """Yield each shot of a video when it ends. Together they cover every frame once.
 
     Args:
         frames: seconds, strictly increasing; luma (H, W) uint8 as stored, at most 640 pixels on its long side; and
             optionally a mask (H, W) of the pixels that may be tracked.
         pixel_aspect: a stored pixel's width over its height.
+        journal: keeps each shot until the next is asked for. `frames` then begin at its `start`.
     """
+    index, saved = (journal.start, journal.state) if journal else (0, None)
+    pictures = (LumaFrame(number, float(frame[0]), *frame[1:]) for number, frame in enumerate(frames, index))
     shot: _Growing | None = None
-    pictures = (LumaFrame(index, float(frame[0]), *frame[1:]) for index, frame in enumerate(frames))
-    for index, step in enumerate(link_frames(pictures, seed)):
-        if shot and (step.link is Link.CUT or step.size != shot.optics.size):
+    if journal and saved:
+        shot, index = _Growing.restored(journal.first, pixel_aspect, saved, journal.solutions()), index + 1
+    # Decoding, tracking and solving each have a thread.
+    for step in chain(read_ahead(link_frames(read_ahead(pictures, 8), seed, saved), STRETCH), [None]):
+        if shot and (step is None or step.link is Link.CUT or step.size != shot.optics.size):
             yield shot.finish()
+            if journal:
+                journal.drop(shot.first)
             shot = None
-        shot = shot or _Growing(index, Optics(step.size, pixel_aspect, USUAL_OPTICS))
-        shot.add(step)
-    if shot:
-        yield shot.finish()
+        if step:
+            shot, index = shot or _Growing(index, Optics(step.size, pixel_aspect, USUAL_OPTICS)), index + 1
+            shot.add(step)
+            if journal and step.bookmark:
+                shot.save(journal, step.bookmark)
 
 
 class _Growing:
@@ -64,6 +77,23 @@ class _Growing:
             self._features.append(step.features)
         if len(self._features) >= 1.5 * STRETCH:
             self._close(STRETCH, OVERLAP)
+
+    def save(self, journal: Journal, bookmark: State) -> None:
+        """Unless the optics are not settled yet, which takes the first few stretches."""
+        if self._solutions and not self._waiting:
+            optics, counts = self.optics, (self._calibrated, self._overlap, *self.optics.size)
+            own = {"times": self._times, "repeats": self._repeats, "counts": counts}
+            state = {name: np.array(values) for name, values in own.items()} | packed(self._features) | bookmark
+            journal.save(self.first, state | {"optics": np.append(optics.values, optics.interval)}, self._solutions)
+
+    @classmethod
+    def restored(cls, first: int, pixel_aspect: float, state: State, solutions: list[Solution]) -> "_Growing":
+        calibrated, overlap, width, height = state["counts"].tolist()
+        shot = cls(first, Optics((width, height), pixel_aspect, state["optics"][:-1], float(state["optics"][-1])))
+        shot._times, shot._repeats = state["times"].tolist(), state["repeats"].tolist()
+        shot._features, shot._solutions = unpacked(Features, state), solutions
+        shot._calibrated, shot._overlap = calibrated, overlap
+        return shot
 
     def finish(self) -> Shot:
         self._close_all()

@@ -7,9 +7,10 @@ from enum import Enum, auto
 
 import numpy as np
 
-from splatworks.capture.camera_path.tracking import LEAST_FEATURES, Features, LumaFrame, Match, Tracker
+from splatworks.capture.camera_path.tracking import LEAST_FEATURES, Features, LumaFrame, Match, State, Tracker
 
 _PATIENCE = 15  # frames for which lost features are looked for
+BOOKMARK_EVERY = 300  # frames
 _BLURRED = 0.55  # share of the sharpness nearby
 
 
@@ -23,20 +24,25 @@ class Link(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One frame of the video. `size` is its width and height."""
+    """One frame of the video. `size` is its width and height. Now and then it has the tracker's state, `bookmark`."""
 
     time: float
     size: tuple[int, int]
     link: Link
     features: Features | None = None
+    bookmark: State | None = None
 
 
-def link_frames(pictures: Iterable[LumaFrame], seed: int) -> Iterator[Step]:
-    """One step for each picture, in order."""
+def link_frames(pictures: Iterable[LumaFrame], seed: int, bookmark: State | None = None) -> Iterator[Step]:
+    """One step for each picture, in order. With a `bookmark`, the first picture is that of its step, and gives none."""
     coming = _Lookahead(iter(pictures))
     tracker: Tracker | None = None
     last: LumaFrame | None = None
-    link = Link.LOST
+    link, marked = Link.LOST, 0
+    if bookmark and coming.peek(0):
+        last = coming.pop()
+        link, tracker, marked = Link.TRACKED, Tracker(last, seed), last.index
+        tracker.restore(bookmark)
     while picture := coming.peek(0):
         size = picture.luma.shape[1], picture.luma.shape[0]
         if last and last.luma.shape != picture.luma.shape:
@@ -61,7 +67,10 @@ def link_frames(pictures: Iterable[LumaFrame], seed: int) -> Iterator[Step]:
             else:
                 link, tracker, features = Link.LOST, None, None
         last = coming.pop()
-        yield Step(last.time, size, link, features)
+        bookmark = None
+        if tracker and features and last.index >= marked + BOOKMARK_EVERY:
+            bookmark, marked = tracker.state(), last.index
+        yield Step(last.time, size, link, features, bookmark)
 
 
 class _Lookahead:

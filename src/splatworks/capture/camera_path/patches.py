@@ -14,8 +14,8 @@ class Patches:
 
     def __init__(self, slots: int) -> None:
         self.shapes = np.tile(np.eye(2, dtype=np.float32), (slots, 1, 1))
-        self._patches = np.zeros((slots, len(_X)), np.float32)
-        self._solvers = np.zeros((slots, 6, len(_X)), np.float32)
+        self.patches = np.zeros((slots, len(_X)), np.float32)
+        self.solvers = np.zeros((slots, 6, len(_X)), np.float32)
 
     def take(self, image: np.ndarray, slots: np.ndarray, xy: np.ndarray) -> None:
         """Fill `slots` (M,) from the float32 `image` around `xy` (M, 2), in OpenCV's pixel coordinates."""
@@ -35,13 +35,13 @@ class Patches:
         normal = slopes @ slopes.transpose(0, 2, 1)
         strength = (normal[:, 2, 2] + normal[:, 5, 5] + 1e-6)[:, None, None]
         normal += strength * np.diag(np.array([_STIFFNESS, _STIFFNESS, 1e-3] * 2, np.float32))
-        self._patches[slots], self._solvers[slots] = patches, np.linalg.inv(normal) @ slopes
+        self.patches[slots], self.solvers[slots] = patches, np.linalg.inv(normal) @ slopes
 
     def align(
         self, image: np.ndarray, slots: np.ndarray, xy: np.ndarray, shapes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Refine `xy` (M, 2) and `shapes` (M, 2, 2) by inverse composition. Returns both, and the correlation (M,)."""
-        patches, solvers = self._patches[slots], self._solvers[slots]
+        patches, solvers = self.patches[slots], self.solvers[slots]
         for _ in range(3):
             seen = _normalised(_sample(image, xy, shapes))[0]
             step = shapes @ (solvers @ seen[:, :, None]).reshape(-1, 2, 3)

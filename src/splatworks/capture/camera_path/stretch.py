@@ -28,15 +28,13 @@ _FARTHEST = 200.0  # times the distance of the nearer points
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A stretch of N frames and P points, as in `Shot`, in a world of its own. `frames` (N,) count in the video."""
+    """A stretch of N frames, as in `Shot`, in a world of its own. `frames` (N,) count in the video."""
 
     frames: np.ndarray
     model: int
     world_from_cam: np.ndarray
     depths: np.ndarray
     offsets: np.ndarray
-    points: np.ndarray
-    spans: np.ndarray
 
 
 class Stretch:
@@ -124,9 +122,7 @@ class Stretch:
         depths, weights = ahead * distances[seen.point], (sure + 1e-3 * fit.weights)[seen.point]
         depths = np.array([quantile(depths[rows], weights[rows]) or 1.0 for rows in seen.rows])
         depths = np.exp(gaussian_filter1d(np.log(depths), 4))
-        offsets = fitted_offsets(scene, seen, rigid, 1 / depths, fit.weights)
-        kept = np.flatnonzero((sure > 0.15) & (seen.lengths >= min(5, seen.frames)))
-        return self._solution(scene, depths, offsets, kept, distances[kept])
+        return self._solution(scene, depths, fitted_offsets(scene, seen, rigid, 1 / depths, fit.weights))
 
     def _steady_weak_frames(self, scene: Scene, seen: Sightings, weights: np.ndarray) -> None:
         """Where hardly a point fits, turn on from the nearest frame that has enough, as the picture does."""
@@ -145,21 +141,13 @@ class Stretch:
         scene = turning_scene(optics, self._times, seen)
         scene.aim(seen)
         ones = np.ones(seen.frames)
-        offsets = fitted_offsets(scene, seen, _rigid(scene, seen)[0], ones, None)
-        is_static = (Fit.of(Projection(scene, seen)).weights > 0.15) & (seen.mean_by_point(seen.trust) > 0.1)
-        kept = np.flatnonzero(is_static & (seen.lengths >= min(5, seen.frames)))
-        return self._solution(scene, ones, offsets, kept, np.ones(len(kept)))
+        return self._solution(scene, ones, fitted_offsets(scene, seen, _rigid(scene, seen)[0], ones, None))
 
-    def _solution(
-        self, scene: Scene, depths: np.ndarray, offsets: np.ndarray, kept: np.ndarray, distances: np.ndarray
-    ) -> Solution:
+    def _solution(self, scene: Scene, depths: np.ndarray, offsets: np.ndarray) -> Solution:
         poses = np.tile(np.eye(4), (len(depths), 1, 1))
         poses[:, :3, :3], poses[:, :3, 3] = scene.rotations, scene.positions
         farthest = max(scene.optics.size) / 4  # beyond which a frame would fold over
-        offsets = offsets.clip(-farthest, farthest)
-        points = scene.anchors[kept] + scene.directions[kept] * distances[:, None]
-        spans = self._frames[self._seen.spans[kept]]
-        return Solution(self._frames, self.model, poses, depths, offsets.astype(np.float16), points, spans)
+        return Solution(self._frames, self.model, poses, depths, offsets.clip(-farthest, farthest).astype(np.float16))
 
 
 def _lenient(seen: Sightings) -> Sightings:

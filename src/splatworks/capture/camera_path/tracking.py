@@ -4,6 +4,7 @@ Lucas-Kanade flow carries each feature to the next frame, and its own patch then
 for a few frames, so that a blurred one does not end all tracks.
 """
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,8 @@ import numpy as np
 
 from splatworks.capture.camera_path.patches import RADIUS, Patches, likeness
 from splatworks.capture.camera_path.trust import Jury
+
+State = dict[str, np.ndarray]
 
 LEAST_FEATURES = 10
 _CELLS = 600  # each is given a feature if it has a corner
@@ -111,6 +114,24 @@ class Tracker:
         slots, picture = np.flatnonzero((self._ids >= 0) & (self._misses == 0)), self.picture
         xy, trust, firmness = self._xy[slots] + 0.5, self._jury.trust(slots), self._jury.firmness[slots]
         return Features(picture.index, picture.time, self._ids[slots], xy, trust, firmness, picture.sharpness)
+
+    def state(self) -> State:
+        """A copy of all that `restore` needs."""
+        numbers = self.usual_sharpness, self._born, self._since_search, self._after_search
+        text = json.dumps([*numbers, self._jury.random.bit_generator.state])
+        return {name: array.copy() for name, array in self._arrays().items()} | {"tracker": np.array(text)}
+
+    def restore(self, state: State) -> None:
+        """Go on as the tracker did that was at the same picture."""
+        *numbers, self._jury.random.bit_generator.state = json.loads(str(state["tracker"]))
+        self.usual_sharpness, self._born, self._since_search, self._after_search = numbers
+        for name, array in self._arrays().items():
+            array[:] = state[name]
+
+    def _arrays(self) -> State:
+        patches, jury = self._patches, self._jury
+        arrays = self._ids, self._xy, self._misses, self._shift, patches.shapes, patches.patches, patches.solvers
+        return {f"tracker_{i}": array for i, array in enumerate((*arrays, jury.ages, jury.stray, jury.firmness))}
 
     def match(self, picture: LumaFrame) -> Match | None:
         """Look for the features in another picture, without moving on to it."""

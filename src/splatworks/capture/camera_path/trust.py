@@ -29,7 +29,7 @@ class Jury:
 
     def __init__(self, count: int, size: np.ndarray, random: np.random.Generator) -> None:
         self.ages, self.stray, self.firmness = np.zeros((3, count))
-        self._size, self._random = size, random
+        self._size, self.random = size, random
 
     def trust(self, slots: np.ndarray) -> np.ndarray:
         """(M,) from 0 to 1: that each is background."""
@@ -42,7 +42,7 @@ class Jury:
 
     def judge(self, slots: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
         """Add a step between pixels (M, 2) to the records."""
-        stray = _strays(2 * after / self._size - 1, after - before, self.votes(slots, after), self._size, self._random)
+        stray = _strays(2 * after / self._size - 1, after - before, self.votes(slots, after), self._size, self.random)
         self.ages[slots] += 1
         self.stray[slots] += (np.minimum(stray, 50) - self.stray[slots]) / np.minimum(self.ages[slots], MEMORY)
 

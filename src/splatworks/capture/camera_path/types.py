@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from splatworks.capture.arrays import load_arrays
 from splatworks.files import atomic
 
 # How a frame's pose was found.
@@ -73,8 +74,6 @@ class Shot:
         depths: (N,) the median depth of the points that each frame sees. The scale may drift along the shot.
         offsets: (N, rows, columns, 2) pixels, to be interpolated bilinearly on a grid whose corner nodes are the
             frame's corners. They hold the rolling shutter and whatever else the rigid camera misses.
-        points: (P, 3) static points; far ones are at a large, finite distance.
-        spans: (P, 2) the first and last frame of the shot that track each point.
     """
 
     first: int
@@ -85,8 +84,6 @@ class Shot:
     model: np.ndarray
     depths: np.ndarray
     offsets: np.ndarray
-    points: np.ndarray
-    spans: np.ndarray
 
     def save(self, path: Path) -> None:
         """Write a NumPy archive."""
@@ -97,8 +94,8 @@ class Shot:
     @classmethod
     def load(cls, path: Path) -> "Shot":
         """Read what `save` wrote."""
-        with np.load(path, allow_pickle=False) as archive:
-            arrays = {field.name: archive[field.name] for field in fields(cls)}
+        saved = load_arrays(path)
+        arrays = {field.name: saved[field.name] for field in fields(cls)}
         width, height, *optics = arrays.pop("lens").tolist()
         first, readout = int(arrays.pop("first")), float(arrays.pop("readout"))
         return cls(first=first, lens=RadialLens(int(width), int(height), *optics), readout=readout, **arrays)

@@ -19,6 +19,11 @@ class SteadyFolder(RunFolder):
         return self.path / "comparison.mp4"
 
     @property
+    def journals(self) -> Path:
+        """A folder with the poses of unfinished shots."""
+        return self.work / "following"
+
+    @property
     def is_unfinished(self) -> bool:
         return self.start.is_file()
 
@@ -26,6 +31,7 @@ class SteadyFolder(RunFolder):
         return self.work / f"{kind}-{frame:06d}{suffix}"
 
     def drop_checkpoints(self) -> None:
+        shutil.rmtree(self.journals, ignore_errors=True)
         for file in self.work.glob("*"):
             if _WORK_FILE.fullmatch(file.name):
                 file.unlink()

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from splatworks import progress
-from splatworks.capture.camera_path import Shot, follow_camera
+from splatworks.capture.camera_path import Journal, Shot, follow_camera
 from splatworks.formats.footage import Footage
 from splatworks.geometry.gravity import gravity
 from splatworks.jobs.stabilize import fields
@@ -29,31 +29,34 @@ def saved_shots(run: SteadyFolder) -> Iterator[tuple[Shot, Box]]:
 
 
 def find_shots(run: SteadyFolder, footage: Footage, masks: Masks, seed: int) -> None:
-    """Save those that are not saved yet."""
-    start = sum(len(shot.times) for shot, _ in saved_shots(run))
-    for found in _followed(inset(footage, whole_box(footage)), range(start, len(footage)), masks, seed):
+    """Save those that are not saved yet. A shot that turns out to have black bars is followed again within them."""
+
+    def followed(box: Box, frames: range) -> Iterator[Shot]:
+        journal = Journal(run.journals / "-".join(map(str, box)), frames.start)
+        return _followed(inset(footage, box), journal, frames.stop, masks, seed)
+
+    start, whole = sum(len(shot.times) for shot, _ in saved_shots(run)), whole_box(footage)
+    for found in followed(whole, range(start, len(footage))) if start < len(footage) else ():
         frames = range(found.first, found.first + len(found.times))
         box = inside_bars(footage, frames.start, frames.stop)
-        for shot in [found] if box == whole_box(footage) else _followed(inset(footage, box), frames, masks, seed):
+        for shot in [found] if box == whole else followed(box, frames):
             checkpoint.save(run.work_file("bars", shot.first), {"box": np.array(box)})
             shot.save(run.work_file("shot", shot.first))
 
 
-def _followed(footage: Inset, frames: range, masks: Masks, seed: int) -> Iterator[Shot]:
-    if not frames:
-        return
-    size, chosen = fields.shrunk((footage.width, footage.height), TRACKING_SIDE), (frames.start, frames.stop)
+def _followed(footage: Inset, journal: Journal, stop: int, masks: Masks, seed: int) -> Iterator[Shot]:
+    size, start = fields.shrunk((footage.width, footage.height), TRACKING_SIDE), journal.start
     aspect = footage.pixel_aspect * (footage.width / size[0]) / (footage.height / size[1])
-    with progress.task("Following the camera", len(frames)) as update:
+    with progress.task("Following the camera", stop - start) as update:
 
         def pictures() -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
-            each = zip(frames, footage.frames(*chosen), masks.frames(footage, *chosen, size), strict=True)
-            for frame, planes, usable in each:
-                yield footage.seconds[frame], footage.small_luma(planes, size), usable
-                update(frame - frames.start)
+            each = zip(footage.frames(start, stop), masks.frames(footage, start, stop, size), strict=True)
+            for done, (planes, usable) in enumerate(each):
+                yield footage.seconds[start + done], footage.small_luma(planes, size), usable
+                update(done)
 
-        for shot in follow_camera(pictures(), pixel_aspect=aspect, seed=seed):
-            yield _upright(replace(shot, first=frames.start + shot.first), footage)
+        for shot in follow_camera(pictures(), pixel_aspect=aspect, seed=seed, journal=journal):
+            yield _upright(shot, footage)
 
 
 def _upright(shot: Shot, footage: Footage) -> Shot:
@@ -61,4 +64,4 @@ def _upright(shot: Shot, footage: Footage) -> Shot:
     shown_from_world = (shot.world_from_cam @ stored_from_shown(footage))[:, :3, :3].swapaxes(1, 2)
     turn = np.eye(4)
     turn[:3, :3] = Rotation.align_vectors((0, 1, 0), gravity(shown_from_world))[0].as_matrix()
-    return replace(shot, world_from_cam=turn @ shot.world_from_cam, points=shot.points @ turn[:3, :3].T)
+    return replace(shot, world_from_cam=turn @ shot.world_from_cam)
