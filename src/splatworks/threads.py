@@ -38,7 +38,7 @@ def read_ahead(items: Iterable[T], count: int) -> Iterator[T]:
     if usable_cores() < 2:
         return iter(items)
     items = iter(items)
-    return chain.from_iterable(takewhile(len, _mapped(list, (islice(items, 1) for _ in repeat(None)), 1, count)))
+    return chain.from_iterable(takewhile(bool, _mapped(list, (islice(items, 1) for _ in repeat(None)), 1, count)))
 
 
 def _mapped(work: Callable[[T], R], items: Iterable[T], threads: int, ahead: int) -> Iterator[R]:

@@ -1,8 +1,8 @@
 """Never shakier than the source: corners that the poses know nothing of judge each stretch before it is drawn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import cv2
 import numpy as np
@@ -13,6 +13,7 @@ from splatworks.jobs.stabilize.course import Course
 from splatworks.jobs.stabilize.keys import Reel
 from splatworks.jobs.stabilize.sight import Sight
 from splatworks.jobs.stabilize.smoothing import nudged, nudges_between
+from splatworks.threads import in_threads
 
 WHOLE, TURNED, UNTOUCHED = 0, 1, 2  # how much of the correction a frame gets
 _BLOCK = 16  # frames
@@ -43,38 +44,49 @@ def shake_of(tracks: np.ndarray, times: np.ndarray) -> float:
     return float(np.sqrt(np.sort(energy)[: max(1, int(_KEPT * len(energy)))].mean()))
 
 
-def judged(reel: Reel, course: Course, sight: Callable[[Course, int], Sight]) -> tuple[np.ndarray, np.ndarray]:
-    """For each frame, the fullest correction that adds no shake; and (N, 2) the shake before and after, or NaN.
+def judged(
+    reel: Reel, course: Course, core: range, sight: Callable[[Course, int], Sight]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each frame of `core`, the fullest correction that adds no shake; and (N, 2) the shake before and after.
 
-    `sight` gives what a course's steady frame looks at.
+    That is NaN where no corners last. `sight` gives what a course's steady frame looks at.
     """
-    frames, greys = list(reel.greys), list(reel.greys.values())
-    levels, shakes = np.full(len(frames), WHOLE, np.uint8), np.full((len(frames), 2), np.nan)
-    extent, turned = course.projector.extent, course.steady.copy()
-    turned[:, :3, 3] = course.filmed[:, :3, 3]
-    courses = course, replace(course, steady=turned)
-    blocks = [np.s_[first : min(first + _BLOCK, len(frames))] for first in range(0, len(frames) - 3, _BLOCK - 2)]
-    while blocks:
-        first = (block := blocks.pop()).start
-        tracks, times = tracks_through(greys[block], reel.usable[frames[first]]), course.times[frames[block]]
-        if tracks.shape[1] < _LEAST:
-            if (half := (block.stop - first) // 2) > 3:  # in a swing, corners last only a few frames
-                blocks += np.s_[first : first + half + 1], np.s_[first + half - 1 : block.stop]
-            continue
-        tracks = fields.affine(tracks, (extent[0] / greys[0].shape[1], extent[1] / greys[0].shape[0]))
-        # A subject that the camera follows is steady already, and must not veto steadying its surroundings.
-        static = fields.sample(sight(course, frames[first]).movers, tracks[:1], extent)[0] < 0.5
-        if static.sum() >= max(_LEAST, _STATIC * len(static)):
-            tracks = tracks[:, static]
-        level, before = UNTOUCHED, shake_of(tracks, times)
-        shakes[block] = before / max(extent)
-        for candidate, each in zip((WHOLE, TURNED), courses, strict=True):
-            moved = [_inverse(sight(each, frame), xy) for frame, xy in zip(frames[block], tracks, strict=True)]
-            if (after := shake_of(np.stack(moved), times)) <= before + _NOISE * max(extent):
-                level, shakes[block, 1] = candidate, after / max(extent)
-                break
-        levels[block] = np.maximum(levels[block], level)
-    return levels, shakes
+    first, stop = min(reel.greys), max(reel.greys) + 1
+    levels, shakes = np.full(stop - first, WHOLE, np.uint8), np.full((stop - first, 2), np.nan)
+    turned = replace(course, steady=course.steady.copy())
+    turned.steady[:, :3, 3] = course.filmed[:, :3, 3]
+    blocks = (range(start, min(start + _BLOCK, stop)) for start in range(first, stop - 3, _BLOCK - 2))
+    needed = (block for block in blocks if block.stop > core.start and block.start < core.stop)
+    verdicts = in_threads(lambda block: list(_verdicts(reel, (course, turned), block, sight)), needed)
+    for block, level, shake in reversed(list(chain.from_iterable(verdicts))):
+        rows = slice(block.start - first, block.stop - first)
+        levels[rows], shakes[rows] = np.maximum(levels[rows], level), shake
+    return levels[core.start - first : core.stop - first], shakes[core.start - first : core.stop - first]
+
+
+def _verdicts(
+    reel: Reel, courses: tuple[Course, Course], block: range, sight: Callable[[Course, int], Sight]
+) -> Iterator[tuple[range, int, np.ndarray]]:
+    """The block or its parts, each with its level and shakes. `courses` have the whole correction, and turns alone."""
+    greys, extent, times = [reel.greys[frame] for frame in block], courses[0].projector.extent, courses[0].times[block]
+    tracks = tracks_through(greys, reel.usable[block.start])
+    if tracks.shape[1] < _LEAST:
+        half = len(block) // 2
+        for part in (block[: half + 1], block[half - 1 :]) if half > 3 else ():  # in a swing, corners soon leave
+            yield from _verdicts(reel, courses, part, sight)
+        return
+    tracks = fields.affine(tracks, (extent[0] / greys[0].shape[1], extent[1] / greys[0].shape[0]))
+    # A subject that the camera follows is steady already, and must not veto steadying its surroundings.
+    static = fields.sample(sight(courses[0], block.start).movers, tracks[:1], extent)[0] < 0.5
+    if static.sum() >= max(_LEAST, _STATIC * len(static)):
+        tracks = tracks[:, static]
+    before = shake_of(tracks, times)
+    for level, course in zip((WHOLE, TURNED), courses, strict=True):
+        moved = [_inverse(sight(course, frame), xy) for frame, xy in zip(block, tracks, strict=True)]
+        if (after := shake_of(np.stack(moved), times)) <= before + _NOISE * max(extent):
+            yield block, level, np.array([before, after]) / max(extent)
+            return
+    yield block, UNTOUCHED, np.full(2, before / max(extent))
 
 
 def _inverse(sight: Sight, xy: np.ndarray) -> np.ndarray:
@@ -95,7 +107,6 @@ def held_back(course: Course, levels: np.ndarray) -> Course:
         fields.ramp(uniform_filter1d(minimum_filter1d((levels < level).astype(float), width), width), 0, 1)
         for level in (TURNED, UNTOUCHED)
     )
-    nudges = nudges_between(course.filmed, course.steady, course.shot.depths) * np.column_stack([turn, shift]).repeat(
-        3, 1
-    )
+    nudges = nudges_between(course.filmed, course.steady, course.shot.depths)
+    nudges *= np.column_stack([turn, shift]).repeat(3, 1)
     return replace(course, steady=nudged(course.filmed, nudges, course.shot.depths), trust=turn)

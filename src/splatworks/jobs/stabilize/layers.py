@@ -4,7 +4,7 @@ The frame itself comes first. Its gaps are filled from the frames around it, the
 continues its surroundings.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import cv2
@@ -71,8 +71,10 @@ class _Canvas:
         return weight
 
 
-def layers_of(sight: Sight, frames: Mapping[int, Filmed], splats: np.ndarray | None, design: StabilizeDesign) -> Layers:
-    """`splats` (h, w, 4) are the scene's colours and alpha on the grid."""
+def layers_of(
+    sight: Sight, frames: Mapping[int, Filmed], draw: Callable[[], np.ndarray | None], design: StabilizeDesign
+) -> Layers:
+    """`draw` gives the scene's colours and alpha on the grid, (h, w, 4), if there is a scene."""
     filmed, canvas = frames[sight.frame], _Canvas(sight.nearness)
     xy = settled_xy(sight, frames) if design.settle else sight.filmed_xy(sight.frame)
     shown = sight.shown(xy)
@@ -87,7 +89,7 @@ def layers_of(sight: Sight, frames: Mapping[int, Filmed], splats: np.ndarray | N
         return Layers(own, others, None, None)
     colours = canvas.colours()
     rest = fields.spread(colours, known)
-    if splats is not None:
+    if (splats := draw()) is not None:
         trusted, drawn = fields.ramp(splats[..., 3], 0.7, 0.97), np.ascontiguousarray(splats[..., :3])
         drawn = drawn + fields.spread(colours - drawn, known * trusted)
         rest = fields.spread(rest + fields.times(drawn - rest, trusted), np.maximum(known, trusted))

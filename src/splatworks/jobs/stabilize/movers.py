@@ -1,7 +1,6 @@
 """What moves on its own: whatever the frames around a key frame contradict when the scene's depth carries it there."""
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from itertools import product
 
 import cv2
@@ -11,25 +10,23 @@ from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.keys import Key, Reel, contrast, mismatch
 from splatworks.jobs.stabilize.projector import carry, relative
 from splatworks.jobs.stabilize.scenery import MOVERS_SIDE, Backdrop
+from splatworks.threads import in_threads
 
 _TOLERANCE = 5.0, 0.6  # grey levels, and pixels times the contrast, that static things may differ by
 _LINGER = 0.12  # seconds over which a mask comes and goes
 
 
-def find_movers(reel: Reel, keys: Sequence[Key], backdrop: Backdrop | None, pool: Executor) -> np.ndarray:
+def find_movers(reel: Reel, keys: Sequence[Key], backdrop: Backdrop | None) -> np.ndarray:
     """(keys, h, w) bool through the pinhole. Without a scene, all is taken to lie at the typical depth."""
-    course, size, jobs = reel.course, reel.size, []
-    for key in keys:
-        if backdrop is None:
-            nearness = np.full(size[::-1], 1 / course.shot.depths[key.frame], np.float32)
-        else:
-            nearness = backdrop.nearness(course, course.filmed[key.frame], size)
-        jobs.append(pool.submit(_moves, reel, key, nearness))
-    return np.array([job.result() for job in jobs], bool).reshape(len(keys), *size[::-1])
+    return np.array(in_threads(lambda key: _moves(reel, key, backdrop), keys), bool).reshape(-1, *reel.size[::-1])
 
 
-def _moves(reel: Reel, key: Key, nearness: np.ndarray) -> np.ndarray:
+def _moves(reel: Reel, key: Key, backdrop: Backdrop | None) -> np.ndarray:
     course, rays = reel.course, reel.course.projector.pinhole_rays(reel.size)
+    if backdrop is None:
+        nearness = np.full(reel.size[::-1], 1 / course.shot.depths[key.frame], np.float32)
+    else:
+        nearness = backdrop.nearness(course, course.filmed[key.frame], reel.size)
     grey, filmed = reel.grey(key.frame, rays)
     least = np.full(grey.shape, np.inf, np.float32)
     # The scene's outlines are a few pixels off, and its depth a little.

@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from threading import Lock
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from splatworks.rendering.scene import SplatScene
 from splatworks.training.gaussians import MIN_TRANSMITTANCE
 
 MOVERS_SIDE = 80  # pixels
+_DEVICE = Lock()  # one thread draws at a time: a drawing lies in shared buffers, and takes all cores anyway
 _WHOLE = 0.02  # of the longer side; depth behind what moves is blurred by this much, so that it does not bend
 _STRAY = 1.4  # times as near as the surroundings, past which splats there are taken for remnants of what moves
 
@@ -31,18 +32,20 @@ class Backdrop(SplatScene):
     def nearness(self, course: Course, world_from_cam: np.ndarray, size: Size) -> np.ndarray:
         """Through the pinhole, with no holes. It is blended as nearness, or the sky would pull at outlines."""
         camera = course.projector.camera(world_from_cam, size)
-        projection = self.projected(camera, max(1.0, self.trained[0] / size[0]))
-        axis = self.backend.upload(camera.recentred(self.origin).cam_from_world[2].astype(np.float32))
-        features = torch.addmv(axis[3], self._centres, axis[:3]).reciprocal_()[:, None].expand(-1, 3).contiguous()
-        planes = self.backend.blend(projection, features, MIN_TRANSMITTANCE, self._buffers).image[2:].cpu().numpy()
-        total, transmittance = planes[:, : size[1], : size[0]]
+        with _DEVICE:
+            projection = self.projected(camera, max(1.0, self.trained[0] / size[0]))
+            axis = self.backend.upload(camera.recentred(self.origin).cam_from_world[2].astype(np.float32))
+            features = torch.addmv(axis[3], self._centres, axis[:3]).reciprocal_()[:, None].expand(-1, 3).contiguous()
+            planes = self.backend.blend(projection, features, MIN_TRANSMITTANCE, self._buffers).image[2:].cpu().numpy()
+            total, transmittance = planes[:, : size[1], : size[0]].copy()
         return fields.spread(total / np.maximum(1 - transmittance, 1e-3), fields.ramp(1 - transmittance, 0.3, 0.8))
 
     def colours(self, course: Course, world_from_cam: np.ndarray, size: Size) -> np.ndarray:
         """(H, W, 4) through the pinhole: red, green and blue times alpha, and alpha."""
-        planes = self.planes(course.projector.camera(world_from_cam, size), 3, max(1.0, self.trained[0] / size[0]))
-        red, green, blue, transmittance = planes.cpu().numpy()
-        return np.dstack([red, green, blue, 1 - transmittance])
+        with _DEVICE:
+            planes = self.planes(course.projector.camera(world_from_cam, size), 3, max(1.0, self.trained[0] / size[0]))
+            red, green, blue, transmittance = planes.cpu().numpy()
+            return np.dstack([red, green, blue, 1 - transmittance])
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +57,18 @@ class Findings:
 
 
 class Scenery:
-    """The findings of some of a shot's windows, faded into each other. Only one thread may use it."""
+    """The findings of some of a shot's windows, faded into each other."""
 
     def __init__(self, course: Course, windows: list[Window], load: Callable[[Window], Findings], grid: Size) -> None:
-        self._course, self._windows, self._load = course, windows, lru_cache(maxsize=3)(load)
+        self._course, self._windows, self._load, self._found = course, windows, load, dict[Window, Findings]()
         self._size = course.projector.pinhole_size(grid)
+
+    def _of(self, window: Window) -> Findings:
+        if window not in self._found:
+            with _DEVICE:
+                if window not in self._found:
+                    self._found[window] = self._load(window)
+        return self._found[window]
 
     def _shares(self, frame: int) -> list[tuple[Window, float]]:
         after = bisect(self._windows, frame, key=lambda window: window.span.start)
@@ -69,16 +79,14 @@ class Scenery:
 
     def movers(self, frame: int) -> np.ndarray:
         """From 0 to 1, through the pinhole at the pose that the frame was filmed from."""
-        parts = (
-            self._load(w).movers[frame - w.span.start] * np.float32(share / 255) for w, share in self._shares(frame)
-        )
+        parts = (self._of(w).movers[frame - w.span.start] * np.float32(share / 255) for w, share in self._shares(frame))
         return np.add.reduce(list(parts))
 
     def nearness(self, frame: int, world_from_cam: np.ndarray) -> np.ndarray:
         """Of the static scene, through the pinhole at a pose near that frame's, with no holes."""
         nearness = np.zeros(self._size[::-1], np.float32)
         for window, share in self._shares(frame):
-            if backdrop := self._load(window).backdrop:
+            if backdrop := self._of(window).backdrop:
                 nearness += share * backdrop.nearness(self._course, world_from_cam, self._size)
             else:
                 nearness += share / float(self._course.shot.depths[frame])
@@ -87,7 +95,7 @@ class Scenery:
     def colours(self, frame: int, size: Size) -> np.ndarray | None:
         """As `Backdrop.colours`, from the steady pose, for a frame of this size. None where there is no scene."""
         course, size = self._course, self._course.projector.pinhole_size(size)
-        found = [(backdrop, share) for w, share in self._shares(frame) if (backdrop := self._load(w).backdrop)]
+        found = [(backdrop, share) for w, share in self._shares(frame) if (backdrop := self._of(w).backdrop)]
         parts = [np.float32(share) * backdrop.colours(course, course.steady[frame], size) for backdrop, share in found]
         return np.add.reduce(parts) if parts else None
 

@@ -66,7 +66,6 @@ def _steadied(course: Course, built: Sequence[dict[str, np.ndarray]]) -> tuple[C
     for window, found in zip(course.windows, built, strict=True):
         span = np.array(window.span)
         nudges[span] += window.share(span)[:, None] * found["nudges"]
-        core = np.isin(span, window.core)
-        levels[window.core], shakes[window.core] = found["levels"][core], found["shakes"][core]
+        levels[window.core], shakes[window.core] = found["levels"], found["shakes"]
     course = replace(course, steady=nudged(course.steady, nudges, course.shot.depths))
     return guard.held_back(course, levels), levels, shakes

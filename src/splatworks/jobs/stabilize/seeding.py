@@ -4,7 +4,6 @@ Training hardly changes a splat's depth where there is little parallax, so these
 """
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
 
 import cv2
 import numpy as np
@@ -14,6 +13,7 @@ from splatworks.capture.types import Points
 from splatworks.jobs.stabilize import fields
 from splatworks.jobs.stabilize.keys import Key, Reel, contrast, mismatch
 from splatworks.jobs.stabilize.projector import carry, relative
+from splatworks.threads import in_threads
 
 _DISTANCES = 0.25, 1, 3.5  # in the spacing of keys: flow follows near things over the first, and the last is precise
 _WIDEST = 0.06  # typical depths between two cameras, past which only the first two distances count
@@ -24,10 +24,10 @@ _AGREEMENT = 0.15  # share of the nearness by which two keys may differ
 _RANGE = 50  # depths lie within this factor of the typical one
 
 
-def seeds(reel: Reel, keys: Sequence[Key], count: int, random: np.random.Generator, pool: Executor) -> Points:
+def seeds(reel: Reel, keys: Sequence[Key], count: int, random: np.random.Generator) -> Points:
     """About `count` points, spread over the key frames."""
     course, rays = reel.course, reel.course.projector.pinhole_rays(reel.size)
-    found = list(pool.map(lambda key: nearness_by_flow(reel, key.frame), keys))
+    found = in_threads(lambda key: nearness_by_flow(reel, key.frame), keys)
 
     def settled(index: int) -> np.ndarray:
         """Where no other key agrees, as on what moves, depth continues its surroundings."""
@@ -43,7 +43,7 @@ def seeds(reel: Reel, keys: Sequence[Key], count: int, random: np.random.Generat
         return fields.spread(nearness, weight)
 
     xyz, rgb = [], []
-    for key, nearness in zip(keys, pool.map(settled, range(len(keys))), strict=True):
+    for key, nearness in zip(keys, in_threads(settled, range(len(keys))), strict=True):
         choices = np.flatnonzero(fields.resized(key.usable.astype(np.float32), reel.size) > 0.99)
         chosen = random.choice(choices, min(count // len(keys) + 2, len(choices)), replace=False)
         local = np.column_stack([rays.reshape(-1, 2)[chosen], np.ones(len(chosen))]) / nearness.reshape(-1, 1)[chosen]

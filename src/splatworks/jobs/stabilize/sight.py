@@ -1,5 +1,6 @@
 """What a steady frame looks at, and where the filmed frames show that. All is worked out on a coarse grid."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
@@ -22,13 +23,13 @@ class Filmed:
     Attributes:
         colours: (h, w, 3) on the grid: Y'CbCr, scaled to 8 bits.
         luma: likewise, at the lens's size.
-        nearness, movers: through the pinhole.
+        nearness, movers: through the pinhole. The first is drawn only if the frame is used.
     """
 
     planes: Planes
     colours: np.ndarray
     luma: np.ndarray
-    nearness: np.ndarray
+    nearness: Callable[[], np.ndarray]
     movers: np.ndarray
 
 
@@ -90,6 +91,6 @@ class Sight:
         projector, pose = self.course.projector, self.other_from_steady(other)
         carried = carry(self.rays, self.nearness, pose)
         arm = fields.length(*cv2.split(fields.affine(carried.rays, (-pose[2, 3],) * 2, (pose[0, 3], pose[1, 3]))))
-        parallax = (projector.look_up(filmed.nearness, carried.rays) - carried.nearness) * arm
+        parallax = (projector.look_up(filmed.nearness(), carried.rays) - carried.nearness) * arm
         hidden = fields.ramp(parallax * (projector.lens.fx / max(self.extent)), *_HIDDEN)
         return projector.look_up(filmed.movers, carried.rays), hidden * (1 - self.movers)

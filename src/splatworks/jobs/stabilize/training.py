@@ -1,7 +1,6 @@
 """A window's scene, from the common trainer, without what moves."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from pathlib import Path
 
 import numpy as np
@@ -70,19 +69,19 @@ class _StaticTrainer(Trainer):
         self._pictures.leave_out(state["movers"])
 
 
-def trained(reel: Reel, setup: Setup, pool: Executor, checkpoint: Path, title: str) -> Splats | None:
+def trained(reel: Reel, setup: Setup, checkpoint: Path, title: str) -> Splats | None:
     """None without parallax, unless the scene is to be the picture."""
     model = reel.course.shot.model
     keys = [key for key in reel.keys if model[key.frame] not in (FALLBACK, BRIDGED) and key.usable.mean() > 0.05]
     if not keys or (setup.picture != "splats" and sum(model[key.frame] == FULL for key in keys) < 2):
         return None
     recipe = setup.recipe(len(keys))
-    points = seeds(reel, keys, int(START_SHARE * recipe.max_splats), recipe.random("seeds", 0), pool)
+    points = seeds(reel, keys, int(START_SHARE * recipe.max_splats), recipe.random("seeds", 0))
     if len(points.xyz) < 2:
         return None
 
     def judge(splats: Splats) -> np.ndarray:
-        return find_movers(reel, keys, Backdrop(splats, setup.backend, setup.size), pool)
+        return find_movers(reel, keys, Backdrop(splats, setup.backend, setup.size))
 
     views = _views(reel, keys)
     pictures = _Pictures(setup.backend, views)

@@ -1,12 +1,10 @@
 """The units of work: following the camera, and building and drawing each window. Each ends in a file."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from splatworks import progress
 from splatworks.formats.footage import Footage, Planes, write_part
@@ -26,10 +24,10 @@ from splatworks.jobs.stabilize.shots import find_shots
 from splatworks.jobs.stabilize.sight import Sight
 from splatworks.jobs.stabilize.smoothing import nudged
 from splatworks.runs.costs import Stopwatch
+from splatworks.threads import read_ahead
 from splatworks.training import checkpoint
 
 _GLANCE_SIDE = 160  # pixels, for coverage and the guard
-_MOST_THREADS = 8  # each holds frames of the full size
 
 
 @dataclass(frozen=True)
@@ -48,29 +46,28 @@ class Units:
             find_shots(self.run, self.footage, self.masks, self.setup.seed)
 
     def build(self, course: Course, window: Window) -> dict[str, np.ndarray]:
-        """By frame of the window's span: the `nudges` for coverage, and the guard's `levels` and `shakes`."""
+        """The `nudges` for coverage over the window's span, and the guard's `levels` and `shakes` over its core."""
         if (path := self._file("window", course, window)).exists():
             found = checkpoint.load(path)
         else:
-            with ThreadPoolExecutor(_threads()) as pool:
-                checkpoint.save(path, found := self._built(course, window, pool))
+            checkpoint.save(path, found := self._built(course, window))
             self._file("training", course, window).unlink(missing_ok=True)
         return {name: found[name] for name in ("nudges", "levels", "shakes")}
 
-    def _built(self, course: Course, window: Window, pool: ThreadPoolExecutor) -> dict[str, np.ndarray]:
+    def _built(self, course: Course, window: Window) -> dict[str, np.ndarray]:
         (footage, setup), clock, frames, shot = self._within_bars(course), self.clock, window.span, course.shot
         glance, saved = fields.shrunk(setup.grid, _GLANCE_SIDE), self._file("training", course, window)
         with clock.stage("reading"):
             chosen = shot.first + frames.start, shot.first + frames.stop
             each = zip(frames, footage.frames(*chosen), self.masks.frames(footage, *chosen, setup.size), strict=True)
-            reel = Reel(footage, course, each, setup.size)
+            reel = Reel(footage, course, read_ahead(each, 2), setup.size)
         with clock.stage("training"):
-            splats = training.trained(reel, setup, pool, saved, self._title("Training", course, window))
+            splats = training.trained(reel, setup, saved, self._title("Training", course, window))
             if splats is not None:
                 write_ply(self._file("scene", course, window, ".ply"), splats)
         with clock.stage("movers"):
             backdrop = _backdrop(splats, setup)
-            moves = movers.find_movers(reel, reel.keys, backdrop, pool) & setup.design.movers
+            moves = movers.find_movers(reel, reel.keys, backdrop) & setup.design.movers
             found = Findings(backdrop, movers.for_every_frame(reel, moves))
         with clock.stage("coverage"):
             nudges = np.zeros((len(frames), 6))
@@ -84,7 +81,7 @@ class Units:
                 nearness = scenery.nearness(frame, course.steady[frame])
                 return Sight.of(course, frame, glance, nearness, scenery.movers(frame))
 
-            levels, shakes = guard.judged(reel, course, sight)
+            levels, shakes = guard.judged(reel, course, window.core, sight)
         return {"movers": found.movers, "nudges": nudges, "levels": levels, "shakes": shakes}
 
     def draw(self, course: Course, window: Window) -> Path:
@@ -101,10 +98,9 @@ class Units:
         with (
             self.clock.stage("drawing"),
             progress.task(self._title("Drawing", course, window), len(window.core)) as update,
-            ThreadPoolExecutor(_threads()) as pool,
         ):
             scenery = Scenery(course, course.windows, load, setup.grid)
-            frames = steady_frames(footage, course, window, scenery, setup, pool, _threads())
+            frames = steady_frames(footage, course, window, scenery, setup)
             first = course.shot.first + window.core.start
             frames = footage.framed(first, _counted(frames, update))
             write_part(self.footage, self.output, part, first, frames, quality=self.setup.quality)
@@ -127,10 +123,6 @@ class Units:
 
 def _backdrop(splats: Splats | None, setup: Setup) -> Backdrop | None:
     return None if splats is None else Backdrop(splats, setup.backend, setup.size)
-
-
-def _threads() -> int:
-    return min(torch.get_num_threads(), _MOST_THREADS)
 
 
 def _counted(frames: Iterator[Planes], update: Callable[[float], None]) -> Iterator[Planes]:
