@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from splat_samples import EXACT, NAMES, PRECISION, assert_alike, read, scene, wr
 from splatworks import convert, info, open_stream
 from splatworks.cli import main
 from splatworks.errors import SplatworksError
+from splatworks.formats import splat_values
 from splatworks.geometry.paths import orbit
 from splatworks.kernels.devices import CPU
 from splatworks.runs.scenes import WHITE, open_scene
@@ -60,6 +62,33 @@ def test_a_moved_scene_looks_the_same_from_the_moved_camera(source, tmp_path, na
     matrix = np.eye(4)
     matrix[:3, :3], matrix[:3, 3] = 2.5 * Rotation.from_euler("xyz", [-30, 70, 110], True).as_matrix(), (1, -2, 3)
     np.testing.assert_allclose(*pictures(source, tmp_path / name, matrix), atol=3e-3)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_ply_made_block_by_block_is_that_of_the_whole_scene(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(splat_values, "BLOCK", 256)
+    written(tmp_path / name, replace(scene(), antialiased=True, surfels=True, origin=np.array([5e6, 0, 0])))
+    assert convert(tmp_path / name, tmp_path / "blocks.ply").splats == 600
+    written(tmp_path / "whole.ply", read(tmp_path / name))
+    assert (tmp_path / "blocks.ply").read_bytes() == (tmp_path / "whole.ply").read_bytes()
+
+
+def test_a_late_invalid_splat_is_left_out_and_told_once(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(splat_values, "BLOCK", 256)
+    source.write_bytes(source.read_bytes()[:-4] + np.float32(np.nan).tobytes())
+    (said,) = convert(source, tmp_path / "a.ply").losses
+    assert "left out 1 of 600" in said and info(source)["splats"] == 599
+    assert_alike(read(tmp_path / "a.ply"), scene()[:599], EXACT)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_describing_and_copying_a_ply_never_hold_the_scene(tmp_path, monkeypatch):
+    monkeypatch.setattr(splat_values, "BLOCK", 256)
+    written(path := tmp_path / "a.ply", scene(50_000))
+    tracemalloc.start()
+    counts = info(path)["splats"], convert(path, tmp_path / "b.ply").splats
+    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+    assert counts == (50_000, 50_000) and peak < path.stat().st_size / 3
 
 
 def test_the_crop_is_in_the_sources_frame_and_a_far_scene_can_be_brought_home(tmp_path):

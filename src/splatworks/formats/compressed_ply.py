@@ -7,6 +7,7 @@ from splatworks.formats import splat_values as values
 from splatworks.formats.losses import Losses
 from splatworks.formats.ply import Table
 from splatworks.formats.reading import Damaged
+from splatworks.formats.stored import StoredSplats
 from splatworks.geometry.morton import z_order
 from splatworks.geometry.splats import SplatArrays
 
@@ -45,7 +46,7 @@ def packed(splats: SplatArrays, losses: Losses) -> dict[str, np.ndarray]:
     return tables | ({"sh": _named(sh, [f"f_rest_{i}" for i in range(rest)])} if rest else {})
 
 
-def unpacked(chunks: np.ndarray, vertices: Table, sh: Table | None, rest: list[str], losses: Losses) -> SplatArrays:
+def unpacked(chunks: np.ndarray, vertices: Table, sh: Table | None, rest: list[str], losses: Losses) -> StoredSplats:
     """From the three elements. `rest` names the columns of `sh` in the order of `Splats.sh`."""
     if len(chunks) != -(-len(vertices) // _CHUNK) or (sh is not None and len(sh) != len(vertices)):
         raise Damaged("its compressed tables do not have matching lengths")
@@ -53,10 +54,9 @@ def unpacked(chunks: np.ndarray, vertices: Table, sh: Table | None, rest: list[s
     bounds[:, 2, 1] = 1  # early files state no bounds for colours
     stated = _BOUNDS if "min_r" in (chunks.dtype.names or ()) else _BOUNDS[:12]
     bounds.reshape(-1, len(_BOUNDS))[:, : len(stated)] = _columns(chunks, stated, np.float32)
-    splats = SplatArrays.empty(len(vertices), len(rest) // 3 + 1)
 
-    def fill(rows: slice) -> None:
-        part, (position, rotation, scale, colour) = splats[rows], _columns(vertices[rows], _WORDS, np.uint32).T
+    def fill(rows: slice, part: SplatArrays) -> None:
+        position, rotation, scale, colour = _columns(vertices[rows], _WORDS, np.uint32).T
         codes = np.array([*_split(position, _VECTOR), *_split(scale, _VECTOR), *_split(colour, _COLOUR)], np.float32)
         low, high = bounds[_chunks(rows)].transpose(2, 1, 3, 0).reshape(2, 9, -1, 1)
         shares = np.pad(codes[:9], ((0, 0), (0, -len(part) % _CHUNK))) / _LEVELS[:, None]
@@ -70,8 +70,7 @@ def unpacked(chunks: np.ndarray, vertices: Table, sh: Table | None, rest: list[s
         if sh is not None and rest:
             part.sh[:, 1:] = _harmonics(_columns(sh[rows], rest, np.uint8)).reshape(len(part), -1, 3)
 
-    values.by_blocks(fill, len(splats))
-    return splats
+    return StoredSplats(len(vertices), len(rest) // 3 + 1, fill)
 
 
 def _harmonics(codes: np.ndarray) -> np.ndarray:

@@ -8,34 +8,34 @@ from splatworks.formats import splat_values as values
 from splatworks.formats.limits import check_count
 from splatworks.formats.losses import HARMONICS, Losses
 from splatworks.formats.reading import Damaged
+from splatworks.formats.stored import StoredSplats
 from splatworks.formats.writing import write_parts
 from splatworks.geometry.splats import SplatArrays
 
 _ROW = np.dtype([("xyz", "<f4", 3), ("scales", "<f4", 3), ("rgb", "u1", 3), ("alpha", "u1"), ("wxyz", "u1", 4)])
 
 
-def read(path: Path, losses: Losses) -> SplatArrays:
+def read(path: Path, losses: Losses) -> StoredSplats:
     count, spare = divmod(path.stat().st_size, _ROW.itemsize)
     check_count(path, count)
     if spare or not count:
         raise Damaged(f"it is empty or cut short, as a splat takes {_ROW.itemsize} bytes")
-    table, splats = np.fromfile(path, _ROW, count), SplatArrays.empty(count, 1)
+    table = np.fromfile(path, _ROW, count)
     # Nothing else tells this format from any other bytes.
     sample = table[:: count // 1024 + 1]
     lengths = np.linalg.norm(sample["wxyz"] / 128 - 1, axis=1)
     if np.mean((sample["scales"] >= 0).all(1) & (np.abs(lengths - 1) < 0.25)) < 0.5 or sample.tobytes().isascii():
         raise Damaged("it holds text or other bytes that are not rows of splats")
 
-    def fill(rows: slice) -> None:
-        part, stored = splats[rows], table[rows]
+    def fill(rows: slice, part: SplatArrays) -> None:
+        stored = table[rows]
         values.copy_columns(part.means, stored["xyz"])
         values.copy_columns(part.log_scales, np.log(values.columns(stored["scales"])))
         values.copy_columns(part.wxyz, values.columns(stored["wxyz"]) / 128 - 1)
         values.copy_columns(part.sh[:, 0], values.dc_of(values.columns(stored["rgb"]) / 255))
         part.opacity_logits[:] = values.logits(stored["alpha"] / np.float32(255), losses)
 
-    values.by_blocks(fill, count)
-    return splats
+    return StoredSplats(count, 1, fill)
 
 
 def write(path: Path, splats: SplatArrays, losses: Losses) -> None:

@@ -3,6 +3,7 @@
 import codecs
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ import numpy as np
 
 from splatworks.errors import SplatworksError
 from splatworks.formats.limits import MAX_PLY_HEADER_BYTES
-from splatworks.formats.reading import too_large
+from splatworks.formats.reading import Damaged, too_large
 from splatworks.formats.writing import write_parts
 
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
@@ -46,7 +47,8 @@ class StoredTable:
     """The binary rows that start at the file's position. A slice reads only its own, and any thread may take one."""
 
     def __init__(self, file: BinaryIO, element: _Element) -> None:
-        self._file, self._start, self._lock = file, file.tell(), threading.Lock()
+        self._file, self._start, self._lock = os.fdopen(os.dup(file.fileno()), "rb"), file.tell(), threading.Lock()
+        weakref.finalize(self, self._file.close)
         self._count, self._stored, self.dtype = element.count, element.dtype, element.dtype.newbyteorder("=")
 
     def __len__(self) -> int:
@@ -57,8 +59,8 @@ class StoredTable:
         data = np.empty((stop - start) * self.dtype.itemsize, np.uint8)
         with self._lock:
             self._file.seek(self._start + start * self.dtype.itemsize)
-            if self._file.readinto(data) < len(data):  # type: ignore[attr-defined]
-                raise ValueError("it was cut short while it was read")
+            if self._file.readinto(data) < len(data):
+                raise Damaged("it was cut short while it was read")
         return data.view(self._stored).astype(self.dtype, copy=False)
 
 
@@ -67,17 +69,17 @@ Table = StoredTable | np.ndarray
 
 def read_vertices(path: Path | str) -> tuple[np.ndarray, list[str]]:
     """The (N,) vertices, with one field per property in native byte order, and the header's comments."""
-    with open_table(path, "vertex") as (vertices, comments):
+    vertices, comments = open_table(path, "vertex")
+    with _explained(Path(path)):
         return vertices[:], comments
 
 
-@contextmanager
-def open_table(path: Path | str, name: str) -> Iterator[tuple[Table, list[str]]]:
+def open_table(path: Path | str, name: str) -> tuple[Table, list[str]]:
     """The same for any element, to be read in slices."""
     with _opened(Path(path), name) as (element, read, comments):
         if element.has_lists or not element.properties:
             raise ValueError(f"its {name} rows are not a table of single numbers")
-        yield read(element), comments
+        return read(element), comments
 
 
 def read_layout(path: Path | str) -> dict[str, tuple[int, list[str]]]:

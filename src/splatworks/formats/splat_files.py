@@ -1,9 +1,12 @@
 """Splat scenes in any format that docs/splat-formats.md lists. A file's name says which it is."""
 
 import importlib
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,9 +14,13 @@ from splatworks.errors import SplatworksError
 from splatworks.formats.limits import check_count
 from splatworks.formats.losses import Losses
 from splatworks.formats.reading import Damaged, reading
-from splatworks.formats.splat_values import usable
+from splatworks.formats.splat_values import blocks, usable
+from splatworks.formats.stored import Sliceable
 from splatworks.geometry.splats import SplatArrays, Splats
 from splatworks.geometry.transform import without_near_origin
+from splatworks.threads import in_order, in_threads
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -122,13 +129,40 @@ def check_spz_options(axes: str | None, version: int = 4) -> None:
 
 def read_arrays(path: Path, losses: Losses, spz_axes: str | None = None) -> SplatArrays:
     """`read_splats` without torch."""
-    kind = required_format(path)
-    check_spz_options(spz_axes)
-    with reading(path, kind.name):
-        stored = _module(kind.reader).read(path, losses, *([spz_axes] if kind is _SPZ else []))
-        if not len(splats := usable(stored, losses)) and len(stored):
-            raise Damaged("all its splats have NaN or infinite values or no rotation")
-        return splats
+    stored = _stored(path, losses, spz_axes)
+    splats = _decoded(path, stored, slice(None), losses)
+    _check_some(path, len(splats), stored)
+    return splats
+
+
+def read_blocks(path: Path, losses: Losses, work: Callable[[SplatArrays], R]) -> tuple[SplatArrays, list[R]]:
+    """Without holding the scene: an empty one with its degree and marks, and `work` on each block that has splats."""
+    stored = _stored(path, losses, None)
+    done = in_threads(
+        lambda rows: [work(part)] if len(part := _decoded(path, stored, rows, losses)) else [], blocks(len(stored))
+    )
+    _check_some(path, sum(map(len, done)), stored)
+    return stored[:0], list(chain.from_iterable(done))
+
+
+def copy_to_ply(source: Path, output: Path, losses: Losses, spz_axes: str | None = None) -> int | None:
+    """Write a scene as a plain PLY without holding it, and return the number of splats.
+
+    None, with nothing written, if the output is of another kind or is the source, or if splats must be left out.
+    """
+    if format_of(output) is not _PLY or (output.exists() and output.samefile(source)):
+        return None
+    stored, ply = _stored(source, losses, spz_axes), _module(_PLY.writer)
+
+    def table(rows: slice) -> np.ndarray:
+        if len(part := _decoded(source, stored, rows, losses)) < rows.stop - rows.start:
+            raise _CountChanged
+        return ply.table_of(part)
+
+    with suppress(_CountChanged):
+        ply.write_blocks(output, len(stored), stored[:0], in_order(table, blocks(len(stored))))
+        return len(stored)
+    return None
 
 
 def write_arrays(
@@ -145,6 +179,28 @@ def write_arrays(
         options = [spz_axes, spz_version] if kind is _SPZ else []
         getattr(_module(kind.writer), kind.write)(path, splats, losses, *options)
     return len(splats)
+
+
+class _CountChanged(Exception):
+    """The header that was written is wrong."""
+
+
+def _stored(path: Path, losses: Losses, spz_axes: str | None) -> Sliceable:
+    kind = required_format(path)
+    check_spz_options(spz_axes)
+    with reading(path, kind.name):
+        return _module(kind.reader).read(path, losses, *([spz_axes] if kind is _SPZ else []))
+
+
+def _decoded(path: Path, stored: Sliceable, rows: slice, losses: Losses) -> SplatArrays:
+    with reading(path, required_format(path).name):
+        return usable(stored[rows], losses)
+
+
+def _check_some(path: Path, kept: int, stored: Sliceable) -> None:
+    if len(stored) and not kept:
+        with reading(path, required_format(path).name):
+            raise Damaged("all its splats have NaN or infinite values or no rotation")
 
 
 def _module(name: str) -> Any:

@@ -1,6 +1,6 @@
 """Splat scenes as PLY files: the standard 3DGS and 2DGS layouts, and the compressed one."""
 
-from contextlib import ExitStack
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -14,11 +14,12 @@ from splatworks.formats.limits import check_count
 from splatworks.formats.losses import Losses
 from splatworks.formats.ply import Table, element_lines, open_table, ply_header, read_layout, write_tables
 from splatworks.formats.reading import Damaged, reading
-from splatworks.formats.splat_values import blocks, by_blocks, logits, usable
+from splatworks.formats.splat_values import blocks, logits, usable
+from splatworks.formats.stored import StoredSplats
 from splatworks.formats.writing import write_parts
 from splatworks.geometry.splats import SH_COUNTS, SplatArrays, Splats
 from splatworks.geometry.transform import far_centre
-from splatworks.threads import in_order
+from splatworks.threads import in_order, in_threads
 
 _MEANS = ["x", "y", "z"]
 _DC = ["f_dc_0", "f_dc_1", "f_dc_2"]
@@ -32,7 +33,7 @@ _MODE_KEY = "SplatRenderMode"
 def read_ply(path: Path | str) -> Splats:
     """Read a PLY scene, whatever its name, as `read_splats` does."""
     with reading(path := Path(path), "PLY"):
-        splats = usable(read(path, losses := Losses()), losses)
+        splats = usable(read(path, losses := Losses())[:], losses)
     losses.tell(path)
     return splats.as_tensors()
 
@@ -49,7 +50,7 @@ def has_splats(path: Path) -> bool:
     return bool({"packed_position", *_DC, *_SCALES, *_WXYZ}.intersection(names))
 
 
-def read(path: Path, losses: Losses) -> SplatArrays:
+def read(path: Path, losses: Losses) -> StoredSplats:
     if not has_splats(path):
         raise SplatworksError(
             f"{path} is a plain point cloud or mesh: its vertices have no scales or rotations. "
@@ -57,15 +58,13 @@ def read(path: Path, losses: Losses) -> SplatArrays:
         )
     layout = read_layout(path)
     check_count(path, layout["vertex"][0])
-    with ExitStack() as stack:
-        vertices, comments = stack.enter_context(open_table(path, "vertex"))
-        if "packed_position" in layout["vertex"][1]:
-            sh = stack.enter_context(open_table(path, "sh"))[0] if "sh" in layout else None
-            rest = _rest_names(path, layout["sh"][1], losses) if "sh" in layout else []
-            chunks = stack.enter_context(open_table(path, "chunk"))[0][:]
-            splats = compressed_ply.unpacked(chunks, vertices, sh, rest, losses)
-        else:
-            splats = _from_vertices(path, vertices, losses)
+    vertices, comments = open_table(path, "vertex")
+    if "packed_position" in layout["vertex"][1]:
+        sh = open_table(path, "sh")[0] if "sh" in layout else None
+        rest = _rest_names(path, layout["sh"][1], losses) if "sh" in layout else []
+        splats = compressed_ply.unpacked(open_table(path, "chunk")[0][:], vertices, sh, rest, losses)
+    else:
+        splats = _from_vertices(path, vertices, losses)
     tags = {key.strip().lower(): value.strip() for key, _, value in (line.partition(":") for line in comments)}
     mode = tags.get(_MODE_KEY.lower(), "").lower()
     return replace(
@@ -77,17 +76,21 @@ def read(path: Path, losses: Losses) -> SplatArrays:
 
 
 def write(path: Path, splats: SplatArrays, losses: Losses) -> None:
-    rest = [f"f_rest_{i}" for i in range(3 * (splats.sh.shape[1] - 1))]
+    write_blocks(path, len(splats), splats, in_order(lambda rows: table_of(splats[rows]), blocks(len(splats))))
+
+
+def write_blocks(path: Path, count: int, like: SplatArrays, tables: Iterable[np.ndarray]) -> None:
+    """A file of `count` splats, from the `table_of` each block. They have the degree and the marks of `like`."""
+    rest = [f"f_rest_{i}" for i in range(3 * (like.sh.shape[1] - 1))]
     row = np.dtype([(name, "<f4") for name in [*_MEANS, "nx", "ny", "nz", *_DC, *rest, "opacity", *_SCALES, *_WXYZ]])
+    write_parts(path, chain([ply_header(element_lines("vertex", count, row), _comments(like))], tables))
 
-    def table(rows: slice) -> np.ndarray:
-        xyz, wxyz, log_scales, opacity, sh = splats[rows].tensors
-        by_channel = [sh[:, 1:, channel] for channel in range(3)]
-        columns = [xyz, np.zeros_like(xyz), sh[:, 0], *by_channel, opacity[:, None], log_scales, wxyz]
-        return np.concatenate(columns, axis=1, dtype="<f4")
 
-    header = ply_header(element_lines("vertex", len(splats), row), _comments(splats))
-    write_parts(path, chain([header], in_order(table, blocks(len(splats)))))
+def table_of(splats: SplatArrays) -> np.ndarray:
+    xyz, wxyz, log_scales, opacity, sh = splats.tensors
+    by_channel = [sh[:, 1:, channel] for channel in range(3)]
+    columns = [xyz, np.zeros_like(xyz), sh[:, 0], *by_channel, opacity[:, None], log_scales, wxyz]
+    return np.concatenate(columns, axis=1, dtype="<f4")
 
 
 def write_compressed(path: Path, splats: SplatArrays, losses: Losses) -> None:
@@ -103,30 +106,31 @@ def _comments(splats: SplatArrays) -> list[str]:
     return comments
 
 
-def _from_vertices(path: Path, vertices: Table, losses: Losses) -> SplatArrays:
+def _from_vertices(path: Path, vertices: Table, losses: Losses) -> StoredSplats:
     names = list(vertices.dtype.names or ())
     opacity, surfels = "opacity_linear" if "opacity_linear" in names else "opacity", _SCALES[2] not in names
     scales, sh_names = [*_SCALES[:2], _SCALES[1 if surfels else 2]], _DC + _rest_names(path, names, losses)
     if missing := [name for name in [*_MEANS, *sh_names, opacity, *_SCALES[:2], *_WXYZ] if name not in names]:
         raise SplatworksError(f"{path} lacks the properties {', '.join(missing)}. Export it as a standard 3DGS PLY.")
-    splats = SplatArrays.empty(len(vertices), len(sh_names) // 3)
     columns = [[names.index(name) for name in wanted] for wanted in (_MEANS, _WXYZ, scales, [opacity], sh_names)]
-    doubles = np.empty((len(splats), 3)) if any(vertices.dtype[name] == np.float64 for name in _MEANS) else None
+    origin = np.zeros(3)
+    if len(vertices) and any(vertices.dtype[name] == np.float64 for name in _MEANS):
+        origin = far_centre(np.concatenate(in_threads(lambda rows: _xyz(vertices[rows]), blocks(len(vertices)))))
 
-    def fill(rows: slice) -> None:
+    def fill(rows: slice, part: SplatArrays) -> None:
         table = structured_to_unstructured(stored := vertices[rows], np.float32)
-        if doubles is not None:
-            doubles[rows] = np.column_stack([stored[name] for name in _MEANS])
-        for array, wanted in zip(splats[rows].tensors, columns, strict=True):
+        for array, wanted in zip(part.tensors, columns, strict=True):
             table.take(wanted, 1, array.reshape(len(table), -1), "clip")  # the default mode would buffer
+        if origin.any():
+            part.means[:] = _xyz(stored) - origin
+        if opacity == "opacity_linear":
+            part.opacity_logits[:] = logits(part.opacity_logits, losses)
 
-    by_blocks(fill, len(splats))
-    if opacity == "opacity_linear":
-        splats = replace(splats, opacity_logits=logits(splats.opacity_logits, losses))
-    if doubles is not None:
-        origin = far_centre(doubles)
-        splats = replace(splats, means=(doubles - origin).astype(np.float32), origin=origin)
-    return replace(splats, surfels=surfels)
+    return StoredSplats(len(vertices), len(sh_names) // 3, fill, origin, surfels=surfels)
+
+
+def _xyz(vertices: np.ndarray) -> np.ndarray:
+    return np.column_stack([vertices[name] for name in _MEANS])
 
 
 def _rest_names(path: Path, names: list[str], losses: Losses) -> list[str]:

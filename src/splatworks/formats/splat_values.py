@@ -17,6 +17,9 @@ _PLACES = np.array([[3, 0, 1, 2], [0, 3, 1, 2], [0, 1, 3, 2], [0, 1, 2, 3]])
 
 
 def blocks(count: int) -> list[slice]:
+    # glibc keeps freed memory up to twice the largest piece that it has seen go, of at most 32 MiB. Without this one,
+    # it would return each block's temporary arrays to the system, and fetching them again takes a third of the time.
+    np.empty(31 << 20 if count > BLOCK else 0, np.uint8)
     return [slice(start, min(count, start + BLOCK)) for start in range(0, count, BLOCK)]
 
 

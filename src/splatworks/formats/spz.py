@@ -4,7 +4,7 @@ import gzip
 import math
 import struct
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -16,6 +16,7 @@ from splatworks.formats import splat_values as values
 from splatworks.formats.limits import MAX_NOTES_BYTES, check_count
 from splatworks.formats.losses import Losses
 from splatworks.formats.reading import Damaged
+from splatworks.formats.stored import Sliceable, StoredSplats
 from splatworks.formats.writing import size_of, write_parts
 from splatworks.geometry.splats import SplatArrays
 from splatworks.geometry.transform import deform_splats
@@ -47,7 +48,7 @@ class _Header:
         return [6 if self.version == 1 else 9, 1, 3, 3, 3 if self.version < 3 else 4, 3 * (self.degree + 1) ** 2 - 3]
 
 
-def read(path: Path, losses: Losses, axes: str | None = None) -> SplatArrays:
+def read(path: Path, losses: Losses, axes: str | None = None) -> Sliceable:
     """`axes` says where the file's x, y and z point. By default as it states, or else as its version suggests."""
     try:
         with path.open("rb") as stored:
@@ -56,13 +57,16 @@ def read(path: Path, losses: Losses, axes: str | None = None) -> SplatArrays:
             streams, records = (_zstd_streams if header.version == 4 else _plain_streams)(file, header)
     except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError) as error:
         raise Damaged(f"its compressed data is cut short or damaged ({error})") from None
-    splats = SplatArrays.empty(header.count, losses.held_bases((header.degree + 1) ** 2))
     tables = [np.frombuffer(s, np.uint8).reshape(header.count, w) for s, w in zip(streams, header.widths, strict=True)]
-    values.by_blocks(lambda rows: _unpack([table[rows] for table in tables], header, splats[rows], losses), len(splats))
+    splats = StoredSplats(
+        header.count,
+        losses.held_bases((header.degree + 1) ** 2),
+        lambda rows, part: _unpack([table[rows] for table in tables], header, part, losses),
+        antialiased=bool(header.flags & _ANTIALIASED),
+    )
     stated = _stated_axes(records) if header.flags & _EXTENDED else None
-    splats = replace(splats, antialiased=bool(header.flags & _ANTIALIASED))
     axes = axes or stated or _usual_axes(header.version, losses)
-    return splats if axes == "rdf" else deform_splats(splats, _rdf_from(axes))
+    return splats if axes == "rdf" else deform_splats(splats[:], _rdf_from(axes))
 
 
 def write(path: Path, splats: SplatArrays, losses: Losses, axes: str | None = None, version: int = 4) -> None:

@@ -13,7 +13,7 @@ from splatworks.errors import SplatworksError, file_errors
 from splatworks.formats.losses import Losses
 from splatworks.formats.mesh_ply import read_mesh_ply
 from splatworks.formats.ply import has_faces
-from splatworks.formats.splat_files import files_of, format_of, holds_splats, other_format, read_arrays, required_format
+from splatworks.formats.splat_files import files_of, format_of, holds_splats, other_format, read_blocks, required_format
 from splatworks.formats.splat_values import opacities
 from splatworks.runs.folder import RunFolder
 from splatworks.runs.sources import scene_file
@@ -79,18 +79,19 @@ def _mesh(path: Path) -> dict[str, Any]:
 
 
 def _scene(path: Path) -> dict[str, Any]:
-    splats = read_arrays(path, losses := Losses())
+    splats, parts = read_blocks(path, losses := Losses(), lambda part: (part.bounds(), part.opacity_logits))
     losses.tell(path)
     facts = {
         "kind": "2DGS scene" if splats.surfels else "3DGS scene",
         "format": required_format(path).name,
-        "splats": len(splats),
+        "splats": sum(len(logits) for _, logits in parts),
         "sh_degree": splats.sh_degree,
         "antialiased": splats.antialiased,
         "bytes": sum(file.stat().st_size for file in files_of(path) if file.is_file()),
         "origin": splats.origin.tolist(),
     }
-    if len(splats):
-        low, high = (splats.bounds() + splats.origin).tolist()
-        facts |= {"lowest": low, "highest": high, "median_opacity": float(opacities(np.median(splats.opacity_logits)))}
+    if parts:
+        corners, logits = map(np.concatenate, zip(*parts, strict=True))
+        low, high = (np.array([corners.min(0), corners.max(0)]) + splats.origin).tolist()
+        facts |= {"lowest": low, "highest": high, "median_opacity": float(opacities(np.median(logits)))}
     return facts

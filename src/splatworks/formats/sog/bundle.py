@@ -3,6 +3,7 @@
 import io
 import posixpath
 import struct
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ _ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Uni
 
 class Bundle:
     def __init__(self, path: Path, archive: zipfile.ZipFile | None) -> None:
-        self._path, self._archive, self._meta = path, archive, path.name
+        self._path, self._archive, self._meta, self._lock = path, archive, path.name, threading.Lock()
         if archive:
             # Zipping a folder by hand puts everything one level down.
             found = [name for name in archive.namelist() if posixpath.basename(name) == META]
@@ -38,8 +39,9 @@ class Bundle:
         return sum(file.stat().st_size for file in files)
 
     def picture(self, name: str, most_pixels: int) -> np.ndarray:
-        """(H, W, 4) uint8."""
-        data = self._read(name, 5 * most_pixels)
+        """(H, W, 4) uint8. Several threads may ask."""
+        with self._lock:
+            data = self._read(name, 5 * most_pixels)
         width, height = _webp_size(name, data)
         if width * height > most_pixels:
             raise Damaged(f"{name} has {width} x {height} pixels, and the limit for this scene is {most_pixels:,}")

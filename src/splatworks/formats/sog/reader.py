@@ -1,6 +1,5 @@
 """Reading SOG versions 1 to 3."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +11,15 @@ from splatworks.formats.losses import Losses
 from splatworks.formats.reading import Damaged, parse_json
 from splatworks.formats.sog.bundle import Bundle, open_bundle
 from splatworks.formats.sog.meta import PALETTE_ROW, Attribute, Meta, Own, Version
+from splatworks.formats.stored import StoredSplats
 from splatworks.geometry.splats import SplatArrays
+from splatworks.threads import in_threads
 
 _HIGHER_BASES = 3, 8, 15, 24
 _BYTES = np.arange(256, dtype=np.float32)
 
 
-def read(path: Path, losses: Losses) -> SplatArrays:
+def read(path: Path, losses: Losses) -> StoredSplats:
     with open_bundle(path) as bundle:
         meta = _meta(path, bundle.meta())
         count = meta.means.shape[0] if meta.version == 1 and meta.means.shape else meta.count
@@ -28,13 +29,12 @@ def read(path: Path, losses: Losses) -> SplatArrays:
         names = [name for attribute in attributes for name in attribute.files]
         check_count(path, count, bundle.stored_bytes(names))
         palette = _palette(bundle, meta.higher, losses) if meta.higher else np.zeros((1, 0, 3), np.float32)
-        pictures = [_pixels(bundle, name, count) for name in names[:5] + names[6:]]
-    splats = SplatArrays.empty(count, palette.shape[1] + 1)
+        pictures = in_threads(lambda name: _pixels(bundle, name, count), names[:5] + names[6:])
     (lowest, highest), scales = _bounds(meta.means, 3), _table(meta.scales, 3)
     colours = _table(meta.sh0, 4 if meta.version == 1 else 3)
 
-    def fill(rows: slice) -> None:
-        part, (low, high, scale, quats, sh0, *labels) = splats[rows], (picture[rows] for picture in pictures)
+    def fill(rows: slice, part: SplatArrays) -> None:
+        low, high, scale, quats, sh0, *labels = (picture[rows] for picture in pictures)
         logs = lowest + (highest - lowest) / 65535 * (low[:, :3] + 256.0 * high[:, :3])
         part.means[:] = np.copysign(np.expm1(np.abs(logs)), logs)
         part.wxyz[:] = _from_exponential_map(quats) if meta.version == 3 else _from_smallest_three(quats)
@@ -48,14 +48,15 @@ def read(path: Path, losses: Losses) -> SplatArrays:
             entries = labels[0].view("<u4")[:, 0] & (0xFFFFFF if meta.version == 3 else 0xFFFF)
             if entries.max() >= len(palette):
                 raise Damaged("a splat refers to an entry that its palette lacks")
-            part.sh[:, 1:] = palette[entries]
+            part.sh[:, 1:] = palette.take(entries, 0)
 
-    values.by_blocks(fill, count)
     own = meta.splatworks or Own()
     if not np.isfinite(own.origin).all():
         raise Damaged("its origin is not finite")
     antialiased = meta.model == "antialiased" or meta.antialias or own.antialiased
-    return replace(splats, origin=np.array(own.origin, float), antialiased=antialiased, surfels=meta.model == "2dgs")
+    return StoredSplats(
+        count, palette.shape[1] + 1, fill, np.array(own.origin, float), antialiased, meta.model == "2dgs"
+    )
 
 
 def _meta(path: Path, text: bytes) -> Meta:

@@ -46,6 +46,10 @@ class Edits:
         matrix[:3, :3], matrix[:3, 3] = scale * matrix[:3, :3].round(15), _numbers("translate", translate, 3)
         return cls(box, matrix, SH_COUNTS[-1 if sh_degree is None else int(sh_degree)])
 
+    @property
+    def change_nothing(self) -> bool:
+        return self.box is None and self.sh_count == SH_COUNTS[-1] and bool((self.new_from_old == np.eye(4)).all())
+
     def apply(self, splats: SplatArrays) -> SplatArrays:
         splats = replace(splats, sh=splats.sh[:, : self.sh_count])
         if self.box is not None:

@@ -77,6 +77,10 @@ def convert(
     check_free([part for file in files for part in splat_files.files_of(file)], overwrite)
     count = 0
     with progress.task("Converting", len(files)) as update:
+        if edits.change_nothing and splat_files.format_of(source):
+            copied = splat_files.copy_to_ply(source, output, own_losses := Losses(), spz_axes)
+            if copied is not None:
+                return Converted(files, copied, own_losses.tell(source))
         for done, (file, splats) in enumerate(zip(files, map(edits.apply, scenes), strict=True)):
             count += splat_files.write_arrays(file, splats, losses, spz_axes, spz_version)
             update(done + 1)
