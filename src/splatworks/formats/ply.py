@@ -59,7 +59,7 @@ class StoredTable:
         data = np.empty((stop - start) * self.dtype.itemsize, np.uint8)
         with self._lock:
             self._file.seek(self._start + start * self.dtype.itemsize)
-            if self._file.readinto(data) < len(data):
+            if self._file.readinto(data.data) < len(data):
                 raise Damaged("it was cut short while it was read")
         return data.view(self._stored).astype(self.dtype, copy=False)
 

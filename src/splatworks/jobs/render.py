@@ -28,6 +28,7 @@ FPS = 30
 SECONDS, MAX_SECONDS = 6, 3600
 _SHOWS = "color", "motion", "confidence"
 _VIDEO_SIDE = 1920  # pixels, at most
+_FRAMED = 100_000  # splats, at most, that an orbit is fitted to
 _OTHER_MEDIA = ".apng", ".svg", ".avi", ".wmv", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".3gp", ".ogv", ".mxf"
 _BACKGROUNDS = {"white": (1.0, 1.0, 1.0), "black": (0.0, 0.0, 0.0)}
 
@@ -132,7 +133,7 @@ def _open(
 
 def _path(scene: Scene, capture: Capture | None, count: int) -> list[Camera]:
     if capture is None:
-        return orbit(scene.means + scene.origin, count, width=1280, height=720)
+        return orbit(scene.means[:: len(scene) // _FRAMED + 1] + scene.origin, count, width=1280, height=720)
     return path_through([_forward_camera(photo) for photo in capture.photos], count)
 
 

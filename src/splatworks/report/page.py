@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from splatworks.errors import SplatworksError
-from splatworks.files import atomic
+from splatworks.formats.writing import write_parts
 from splatworks.report.plots import Plot, plot_html
 from splatworks.report.tables import sections_html, tiles_html
 
@@ -50,14 +49,7 @@ def write_report(
         "report.html": _page(data, title, figures, plots),
     }
     for name, text in files.items():
-        path = Path(folder) / name
-        try:
-            with atomic(path) as partial:
-                partial.write_bytes(_encoded(text))
-        except OSError as error:
-            raise SplatworksError(
-                f"Cannot write {path}: {error.strerror}. Choose a writable place with room."
-            ) from error
+        write_parts(Path(folder) / name, [_encoded(text)])
 
 
 def _encoded(text: str) -> bytes:

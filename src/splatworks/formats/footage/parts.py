@@ -16,9 +16,8 @@ from splatworks.errors import SplatworksError
 from splatworks.formats.footage.planes import Coding, Planes
 from splatworks.formats.footage.source import Footage
 from splatworks.formats.footage.tracks import check_sound
-from splatworks.formats.video import ENCODER_OPTIONS, check_video_name, create_video, encoder_for
+from splatworks.formats.video import ENCODER_OPTIONS, ENCODER_THREADS, check_video_name, create_video, encoder_for
 
-_THREADS = 8  # the bytes depend on the number, so it does not follow the machine
 _KEY_SECONDS = 2  # between key frames, so that editors scrub quickly
 _LEAST_HEVC_SIDE = 16
 
@@ -69,7 +68,7 @@ def write_part(
         context = stream.codec_context
         context.width, context.height, context.pix_fmt = coding.width, coding.height, coding.layout
         context.sample_aspect_ratio = footage.aspect
-        context.thread_type, context.thread_count = "FRAME", 3 if encoder == "libx265" else _THREADS
+        context.thread_type, context.thread_count = "FRAME", 3 if encoder == "libx265" else ENCODER_THREADS
         # Without B-frames, frames are stored in the order shown, and any time stamps fit them.
         context.gop_size, context.max_b_frames = round(_KEY_SECONDS * rate), 0
         coding.tag(context)

@@ -13,7 +13,7 @@ from splatworks.geometry.camera import Camera
 Cameras = dict[str, Camera]
 
 
-def cameras_of(photos: Iterable[Photo]) -> Cameras:
+def pinholes_of(photos: Iterable[Photo]) -> Cameras:
     """By name. Distortion is left out."""
     return {p.name: Camera(p.lens.width, p.lens.height, *intrinsics(p.lens), p.cam_from_world) for p in photos}
 
@@ -21,4 +21,4 @@ def cameras_of(photos: Iterable[Photo]) -> Cameras:
 def read_cameras(path: Path) -> Cameras:
     if not (capture := open_dataset(path, need_images=False)):
         raise SplatworksError(f"{path} has no camera poses. Give a posed data set or a run folder with --cameras.")
-    return cameras_of(in_object_frame(capture, path).photos)
+    return pinholes_of(in_object_frame(capture, path).photos)

@@ -15,7 +15,7 @@ from splatworks.training.gaussians import Gaussians
 from splatworks.training.loop import Trainer
 from splatworks.viewer.clouds import SplatCloud
 from splatworks.viewer.exhibit import Exhibit, Source
-from splatworks.viewer.sources.cameras import cameras_of, read_cameras
+from splatworks.viewer.sources.cameras import pinholes_of, read_cameras
 from splatworks.viewer.sources.streams import POLL_SECONDS, Playback
 from splatworks.viewer.stage import among
 
@@ -81,7 +81,7 @@ class Live(Source):
             if before and self._trainer_id == id(trainer):
                 stage, cameras = before.stage, before.cameras
             else:
-                cameras = cameras_of(view.photo for view in trainer.views)
+                cameras = pinholes_of(view.photo for view in trainer.views)
                 stage = among(list(cameras.values()), cloud.points())
             self._exhibit = Exhibit(stage, {"Scene": (cloud,)}, cameras, near=getattr(trainer, "near", None))
             self._trainer_id = 0 if is_last else id(trainer)
