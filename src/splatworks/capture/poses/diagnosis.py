@@ -8,6 +8,7 @@ import numpy as np
 from splatworks.capture.poses.pairs import FIRM, MIN_INLIERS, Pair, groups
 from splatworks.errors import SplatworksError
 
+NO_FIT = "overlaps others, but too slightly or inconsistently to fix its pose"
 _BARE = 100  # features, below which a photo counts as having no texture
 
 
@@ -58,7 +59,7 @@ def why_not_placed(placed: Sequence[int], features: Sequence[int], inliers: dict
             return "no overlap with any other picture"
         if group[i] != main:
             return f"in a group of {sizes[group[i]]} that has no overlap with the rest"
-        return "overlaps others, but too slightly or inconsistently to fix its pose"
+        return NO_FIT
 
     return {i: reason(i) for i in sorted(set(range(len(features))) - set(placed))}
 

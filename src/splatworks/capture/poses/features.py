@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _GRID = 8  # cells along each side, among which the features are shared
-_RATIO = 0.8  # the best match's distance over the second best's, at most
+CLEAR_RATIO = 0.8  # the best match's distance over the second best's, at most
 NORM = 512  # a descriptor's length
 
 
@@ -51,7 +51,7 @@ def detect(rgb: np.ndarray, usable: np.ndarray | None, limit: int, *, generous: 
 
 def match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Index pairs (M, 2) of descriptors (N, 128) that are each other's nearest, and clearly so."""
-    return likely_matches(first, second, _RATIO)[0]
+    return likely_matches(first, second, CLEAR_RATIO)[0]
 
 
 def likely_matches(first: np.ndarray, second: np.ndarray, ratio: float) -> tuple[np.ndarray, np.ndarray]:
@@ -70,13 +70,22 @@ def likely_matches(first: np.ndarray, second: np.ndarray, ratio: float) -> tuple
 
 def _nearest(queries: np.ndarray, targets: np.ndarray, ratio: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each query's nearest target, whether that passes the test with `ratio`, and with the usual one; all (N,)."""
-    nearest, (gap, next_gap) = np.zeros(len(queries), int), np.zeros((2, len(queries)), np.float32)
+    nearest, (best, second) = np.zeros(len(queries), int), np.zeros((2, len(queries)), np.float32)
     for start in range(0, len(queries), 256):  # blocks that stay in the cache
         block = slice(start, start + 256)
-        similarity = queries[block] @ targets.T
-        rows = np.arange(len(similarity))
-        nearest[block] = best = similarity.argmax(1)
-        gap[block] = np.maximum(1 - similarity[rows, best] / NORM**2, 0)  # half the squared distance
-        similarity[rows, best] = 0
-        next_gap[block] = 1 - similarity.max(1) / NORM**2
-    return nearest, (gap < ratio**2 * next_gap) & (gap < 0.25), (gap < _RATIO**2 * next_gap) & (gap < 0.25)
+        nearest[block], best[block], second[block] = nearest_two(queries[block], targets)
+    return nearest, stands_out(best, second, ratio), stands_out(best, second, CLEAR_RATIO)
+
+
+def nearest_two(queries: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For float32 descriptors: each query's nearest target, and its products with that and the next; all (N,)."""
+    products, rows = queries @ targets.T, np.arange(len(queries))
+    nearest = products.argmax(1)
+    best, products[rows, nearest] = products[rows, nearest], 0
+    return nearest, best, products[rows, products.argmax(1)]  # NumPy's `max` is far slower on short rows
+
+
+def stands_out(best: np.ndarray, second: np.ndarray, ratio: float) -> np.ndarray:
+    """Given those products, whether the nearest is near, and within `ratio` of the next one's distance."""
+    gap, next_gap = np.maximum(1 - best / NORM**2, 0), 1 - second / NORM**2  # half the squared distances
+    return (gap < ratio**2 * next_gap) & (gap < 0.25)

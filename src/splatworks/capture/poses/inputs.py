@@ -14,7 +14,7 @@ from splatworks.capture.picture_files import list_photos, unread_pictures
 from splatworks.errors import SplatworksError
 from splatworks.files import atomic
 
-_VERSION = 1  # of the scratch files and the method: raise it to have older work redone
+_VERSION = 2  # of the scratch files and the method: raise it to have older work redone
 
 
 def scratch_folder(run: Path) -> Path:

@@ -12,9 +12,11 @@ import pycolmap
 from pycolmap import Reconstruction
 
 from splatworks import progress
+from splatworks.capture.poses.pairs import MIN_INLIERS
 
 _MIN_POINTS = 15  # that a photo must see for its pose to be trusted
 _MANY_PHOTOS = 20  # through one lens, which can then be given more parameters
+_FIRST_STEPS, _LAST_STEPS = 4, 10  # of an adjustment; later ones move poses far less than their noise
 
 
 def build_model(database: Path, work: Path, linked: int, seed: int) -> Reconstruction:
@@ -65,7 +67,31 @@ def _global(database: Path, scratch: Path, seed: int) -> Iterable[Reconstruction
     options.mapper.rotation_averaging.reweighting = pycolmap.RotationAveragingReweighting.INLIER_MATCH_COUNT
     options.mapper.track_required_tracks_per_view = 200  # enough to place cameras; the last adjustment uses all
     options.mapper.bundle_adjustment.ceres.solver_options.num_threads = 1
-    return pycolmap.global_mapping(calibrated, scratch, scratch, options).values()
+    options.mapper.skip_retriangulation = True  # it would adjust all points up to six times over
+    models = pycolmap.global_mapping(calibrated, scratch, scratch, options).values()
+    return [_with_all_points(_largest(models), Path(calibrated), seed)]
+
+
+def _with_all_points(model: Reconstruction, database: Path, seed: int) -> Reconstruction:
+    """The model, whose poses rest on a few long tracks, with every match triangulated."""
+    if model.num_reg_images() < 3:
+        return model
+    with pycolmap.Database.open(database) as opened:
+        cache = pycolmap.DatabaseCache.create(opened, pycolmap.DatabaseCacheOptions(min_num_matches=MIN_INLIERS))
+    model.delete_all_points2D_and_points3D()
+    mapper, filters = pycolmap.IncrementalMapper(cache), pycolmap.IncrementalMapperOptions(num_threads=1)
+    options = pycolmap.GlobalMapperOptions(random_seed=seed).get_retriangulation()
+    mapper.begin_reconstruction(model)
+    for i in sorted(model.reg_image_ids()):
+        mapper.triangulate_image(options, i)
+    for is_last in False, True:
+        mapper.complete_and_merge_tracks(options)
+        mapper.retriangulate(options)
+        mapper.filter_points(filters)
+        if not is_last:
+            _adjust(model, set(model.cameras), _FIRST_STEPS)
+    mapper.end_reconstruction(discard=False)
+    return model
 
 
 def _incremental(database: Path, scratch: Path, seed: int, start: Path | None = None) -> Iterable[Reconstruction]:
@@ -86,14 +112,14 @@ def _with_finer_lenses(model: Reconstruction) -> Reconstruction:
     known = {k for k, photos in photos_of.items() if len(photos) >= _MANY_PHOTOS and _fill_the_frame(photos)}
     if not photos_of:
         return model
-    plain_error = _adjust(model, set(photos_of), free_center=False)
+    plain_error = _adjust(model, set(photos_of), _LAST_STEPS)
     if not known:
         return model
     finer = Reconstruction(model)
     for k in known:
         camera = finer.camera(k)
         camera.model, camera.params = pycolmap.CameraModelId.RADIAL, [*camera.params, 0.0]
-    finer_error = _adjust(finer, known, free_center=True)
+    finer_error = _adjust(finer, known, _LAST_STEPS, free_center=True)
     # Some motions leave the principal point undetermined, and then it wanders off for a negligible gain.
     drift = max(np.abs(finer.camera(k).params[1:3] / model.camera(k).params[1:3] - 1).max() for k in known)
     return finer if finer_error < 0.99 * plain_error and drift < 0.08 else model
@@ -106,7 +132,7 @@ def _fill_the_frame(photos: list[pycolmap.Image]) -> bool:
     return bool(np.percentile(np.linalg.norm(xy - center, axis=1), 99) > 0.75 * np.linalg.norm(center))
 
 
-def _adjust(model: Reconstruction, lenses: set[int], *, free_center: bool) -> float:
+def _adjust(model: Reconstruction, lenses: set[int], steps: int, *, free_center: bool = False) -> float:
     """Refine all poses and points and the given lenses, and return the mean error in pixels."""
     config = pycolmap.BundleAdjustmentConfig()
     config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
@@ -117,7 +143,7 @@ def _adjust(model: Reconstruction, lenses: set[int], *, free_center: bool) -> fl
     options = pycolmap.BundleAdjustmentOptions(refine_principal_point=free_center, print_summary=False)
     # Mismatches on repeated patterns miss by only a pixel or two, which the mappers' own losses still heed.
     options.ceres.mergedict({"loss_function_type": pycolmap.LossFunctionType.CAUCHY, "loss_function_scale": 0.5})
-    options.ceres.solver_options.mergedict({"num_threads": 1, "max_num_iterations": 25, "function_tolerance": 1e-5})
+    options.ceres.solver_options.mergedict({"num_threads": 1, "max_num_iterations": steps, "function_tolerance": 1e-5})
     pycolmap.create_default_bundle_adjuster(options, config, model).solve()
     model.update_point_3d_errors()
     return model.compute_mean_reprojection_error()

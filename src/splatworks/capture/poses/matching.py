@@ -13,10 +13,12 @@ import pycolmap
 
 from splatworks import progress
 from splatworks.capture.poses import pairs
-from splatworks.capture.poses.features import Features, match
+from splatworks.capture.poses.features import Features
+from splatworks.capture.poses.vocabulary import Filed, learn_words, match_filed
 from splatworks.files import atomic
 
 _BATCH = 64  # pairs to a transaction, which is all that a kill can lose
+_AT_HAND = 256  # photos whose features stay in memory
 
 
 def create_database(
@@ -47,9 +49,9 @@ def match_photos(
 ) -> dict[pairs.Pair, int]:
     """Match the pairs worth trying, skipping those in the database, and return the verified matches of each.
 
-    `matches_of` takes the place of `match`.
+    `matches_of` takes the place of `match_filed`.
     """
-    features_of = lru_cache(256)(features_of)
+    features_of = lru_cache(_AT_HAND)(features_of)
     options = pycolmap.TwoViewGeometryOptions(min_num_inliers=pairs.MIN_INLIERS)
     options.ransac.mergedict({"random_seed": seed, "max_error": 3.0, "max_num_trials": 2000, "min_num_trials": 30})
     inliers: dict[pairs.Pair, int] = {}
@@ -57,11 +59,13 @@ def match_photos(
     with pycolmap.Database.open(path) as database:
         images = sorted(database.read_all_images(), key=lambda image: image.image_id)
         cameras = [database.read_camera(image.camera_id) for image in images]
+        words = learn_words(lambda i: features_of(i).descriptors, len(images), seed)
+        filed = lru_cache(_AT_HAND)(lambda i: Filed.of(features_of(i).descriptors, words))
 
         def verify(pair: pairs.Pair) -> tuple[np.ndarray, pycolmap.TwoViewGeometry]:
             i, j = pair
             a, b = features_of(i), features_of(j)
-            matches = matches_of(pair) if matches_of else match(a.descriptors, b.descriptors)
+            matches = matches_of(pair) if matches_of else match_filed(filed(i), filed(j))
             return matches, pycolmap.estimate_two_view_geometry(cameras[i], a.xy, cameras[j], b.xy, matches, options)
 
         def run(description: str, wanted: list[pairs.Pair]) -> None:
@@ -78,7 +82,9 @@ def match_photos(
             for i, j in wanted:
                 inliers[i, j] = len(database.read_two_view_geometry(i + 1, j + 1).inlier_matches)
 
-        alike = pairs.likeness(lambda i: features_of(i).descriptors, len(images), seed)
+        alike = pairs.likeness_of(
+            list(pool.map(lambda i: pairs.signature(features_of(i).descriptors, words), range(len(images))))
+        )
         run("Matching photos", pairs.first_pairs(alike))
         run("Closing loops", pairs.further_pairs(alike, inliers, close_loops=True))
         run("Linking stray photos", pairs.further_pairs(alike, inliers, close_loops=False))

@@ -1,40 +1,34 @@
 """Which photos to match with which. The number of pairs grows linearly with the number of photos."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+
+from splatworks.capture.poses.vocabulary import learn_words, residuals
 
 Pair = tuple[int, int]  # photo indices, the smaller first
 
 MIN_INLIERS = 15  # fewer matches than this happen by chance
 FIRM = 50  # matches that make a link to rely on
-_WORDS = 48
 _ALL_PAIRS_UP_TO = 20
 
 
 def likeness(descriptors_of: Callable[[int], np.ndarray], count: int, seed: int) -> np.ndarray:
     """How alike photos look, (count, count): the cosine of VLAD vectors over a vocabulary learnt on these photos."""
-    rng = np.random.default_rng(seed)
-    chosen = rng.permutation(count)[:100]
-    sample = np.concatenate([rng.permutation(descriptors_of(i))[: 20_000 // len(chosen)] for i in chosen])
-    if len(sample) < _WORDS:
-        return np.zeros((count, count), np.float32)
-    sample = sample.astype(np.float32)
-    words = rng.choice(sample, _WORDS, replace=False)
-    for _ in range(10):
-        residuals, members = _residuals(sample, words)
-        words += residuals / np.maximum(members, 1)
-    vlad = np.stack([_unit(_residuals(descriptors_of(i).astype(np.float32), words)[0]).ravel() for i in range(count)])
+    words = learn_words(descriptors_of, count, seed)
+    return likeness_of([signature(descriptors_of(i), words) for i in range(count)])
+
+
+def signature(descriptors: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """A photo's VLAD vector."""
+    return _unit(residuals(descriptors.astype(np.float32), words)[0]).ravel()
+
+
+def likeness_of(signatures: Sequence[np.ndarray]) -> np.ndarray:
+    """As `likeness`."""
+    vlad = np.stack(signatures)
     vlad = _unit(vlad - vlad.mean(0))
     return vlad @ vlad.T
-
-
-def _residuals(descriptors: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each word, the summed offset (K, 128) and the number (K, 1) of the descriptors nearest to it."""
-    nearest = (descriptors @ words.T - (words**2).sum(1) / 2).argmax(1)
-    belongs = (np.arange(len(words))[:, None] == nearest).astype(np.float32)
-    members = belongs.sum(1, keepdims=True)
-    return belongs @ descriptors - members * words, members
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

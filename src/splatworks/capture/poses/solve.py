@@ -1,6 +1,8 @@
 """The child process of `find_poses`: features, matches, a model, and its frame."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +19,10 @@ from splatworks.capture.poses.features import Features
 from splatworks.capture.poses.mapping import build_model
 from splatworks.capture.poses.matching import create_database, match_photos
 from splatworks.capture.poses.pairs import Pair
+from splatworks.capture.poses.placed import place_repeat, placed_in, points_of
+from splatworks.capture.poses.repeats import find_repeats
 from splatworks.capture.poses.result import save_result
-from splatworks.capture.types import Lens, Photo, Points, Tracks
+from splatworks.capture.types import Lens, Photo
 
 _LEAST_SHARE = 1 / 3  # of the photos that must be placed
 
@@ -26,7 +30,7 @@ _LEAST_SHARE = 1 / 3  # of the photos that must be placed
 def solve(source: str, folder: str, names: list[str], masks: list[str | None], result: str, seed: int) -> None:
     """Pose the pictures `folder/name` and write `result`. Work in progress is kept beside that file."""
     work = Path(result).parent
-    database, caches = work / "matches.db", {name: work / "features" / f"{i}.npz" for i, name in enumerate(names)}
+    caches = {name: work / "features" / f"{i}.npz" for i, name in enumerate(names)}
     with child_threads() as pool:
         jobs = {
             name: partial(examine, Path(folder) / name, Path(mask) if mask else None, caches[name])
@@ -38,34 +42,56 @@ def solve(source: str, folder: str, names: list[str], masks: list[str | None], r
         def features_of(i: int) -> Features:
             return load_features(caches[names[i]])
 
-        if not database.exists():
-            lenses = {device: k for k, device in enumerate(dict.fromkeys(devices))}
-            cameras = [first_guess(device, k + 1) for device, k in lenses.items()]
-            create_database(database, cameras, [lenses[device] for device in devices], features_of)
-        inliers = match_photos(database, features_of, pool, seed)
+        repeats = find_repeats(features_of, devices, pool, seed)
+        keys = [i for i in range(len(names)) if i not in repeats]
+        model, reasons = _map_keys(
+            Path(source), work, [devices[i] for i in keys], lambda k: features_of(keys[k]), pool, seed
+        )
+        placed, xyz = placed_in(model, keys)
+        found = pool.map(lambda i: place_repeat(features_of(i).xy, repeats[i], placed, xyz, seed), repeats)
+        outcomes = dict(zip(repeats, found, strict=True))
 
+    reasons = {keys[k]: reason for k, reason in reasons.items()}
+    reasons |= {i: reasons.get(min(repeats[i]), diagnosis.NO_FIT) for i in repeats if not outcomes[i]}
+    left_out |= {names[i]: reason for i, reason in reasons.items()}
+    placed = dict(sorted((placed | {i: photo for i, photo in outcomes.items() if photo}).items()))
+    points = points_of(placed, xyz, features_of, [device.scale for device in devices])
+    assert points.tracks is not None
+    poses, xyz = framing.stand_upright(np.array([p.cam_from_world for p in placed.values()]), xyz, points.tracks)
+    photos = [
+        Photo(names[i], _full_size(placed[i].camera, devices[i]), pose) for i, pose in zip(placed, poses, strict=True)
+    ]
+    progress.log.info("Placed %d of %d pictures, with %d points and a mean error of %.2f pixels.",
+                      len(placed), len(caches), len(xyz), model.compute_mean_reprojection_error())  # fmt: skip
+    save_result(Path(result), photos, replace(points, xyz=xyz), dict(sorted(left_out.items())))
+
+
+def _map_keys(
+    source: Path,
+    work: Path,
+    devices: Sequence[Device],
+    features_of: Callable[[int], Features],
+    pool: Executor,
+    seed: int,
+) -> tuple[Reconstruction, dict[int, str]]:
+    """The model of these photos, and the reason for each one that it lacks."""
+    database, count = work / "matches.db", len(devices)
+    if not database.exists():
+        lenses = {device: k for k, device in enumerate(dict.fromkeys(devices))}
+        cameras = [first_guess(device, k + 1) for device, k in lenses.items()]
+        create_database(database, cameras, [lenses[device] for device in devices], features_of)
+    inliers = match_photos(database, features_of, pool, seed)
     if _only_turns(database, inliers, devices):
-        raise diagnosis.no_parallax(Path(source))
-    counts = [len(features_of(i).xy) for i in range(len(names))]
-    linked = int(np.bincount(diagnosis.linked_groups(len(names), inliers)).max())
-    needed = max(3, _LEAST_SHARE * len(names))
+        raise diagnosis.no_parallax(source)
+    counts = [len(features_of(i).xy) for i in range(count)]
+    linked = int(np.bincount(diagnosis.linked_groups(count, inliers)).max())
+    needed = max(3, _LEAST_SHARE * count)
     model = build_model(database, work, linked, seed) if linked >= needed else Reconstruction()
     strays = drop_far_flung(model)
     placed = sorted(image_id - 1 for image_id in model.reg_image_ids())
     if len(placed) < needed:
-        raise diagnosis.too_few_placed(Path(source), len(placed), counts, inliers)
-
-    reasons = diagnosis.why_not_placed(placed, counts, inliers) | dict.fromkeys(strays, FAR_AWAY)
-    left_out |= {names[i]: reason for i, reason in reasons.items()}
-    xyz, rgb, tracks = _points(model, placed, devices, features_of)
-    poses, xyz = framing.stand_upright(poses_of(model, placed), xyz, tracks)
-    photos = [
-        Photo(names[i], _full_size(model.image(i + 1).camera, devices[i]), pose)
-        for i, pose in zip(placed, poses, strict=True)
-    ]
-    progress.log.info("Placed %d of %d pictures, with %d points and a mean error of %.2f pixels.",
-                      len(placed), len(caches), len(xyz), model.compute_mean_reprojection_error())  # fmt: skip
-    save_result(Path(result), photos, Points(xyz, rgb, tracks), dict(sorted(left_out.items())))
+        raise diagnosis.too_few_placed(source, len(placed), counts, inliers)
+    return model, diagnosis.why_not_placed(placed, counts, inliers) | dict.fromkeys(strays, FAR_AWAY)
 
 
 def first_guess(device: Device, camera_id: int) -> pycolmap.Camera:
@@ -114,21 +140,3 @@ def drop_far_flung(model: Reconstruction) -> list[int]:
     for i in strays:
         model.deregister_frame(model.image(i + 1).frame_id)
     return strays
-
-
-def _points(
-    model: Reconstruction, placed: Sequence[int], devices: Sequence[Device], features_of: Callable[[int], Features]
-) -> tuple[np.ndarray, np.ndarray, Tracks]:
-    """Positions (N, 3), mean colours (N, 3), and tracks in full-size pixels with photos numbered as in `placed`."""
-    ids, photo, xy, colours = [], [], [], []
-    for rank, i in enumerate(placed):
-        image, features = model.image(i + 1), features_of(i)
-        sighted = list(image.get_observation_point2D_idxs())
-        ids += [image.point2D(index).point3D_id for index in sighted]
-        photo += [rank] * len(sighted)
-        xy.append(features.xy[sighted] / devices[i].scale)
-        colours.append(features.rgb[sighted])
-    unique, point, sightings = np.unique(ids, return_inverse=True, return_counts=True)
-    rgb = np.stack([np.bincount(point, channel) / sightings for channel in np.concatenate(colours).T], 1)
-    xyz = np.array([model.point3D(point_id).xyz for point_id in unique.tolist()])
-    return xyz, rgb.round().astype(np.uint8), Tracks(point, np.array(photo), np.concatenate(xy))
