@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import av
@@ -12,8 +13,11 @@ from PIL import Image
 from PIL.ExifTags import IFD, Base
 from scipy.spatial.transform import Rotation
 
-from splatworks.capture.poses import find_poses, framing, pairs
+from splatworks.capture.child import run_child
+from splatworks.capture.poses import find_poses, framing, pairs, repeats, vocabulary
 from splatworks.capture.poses.examining import examine, load_features, read_device
+from splatworks.capture.poses.features import NORM, Features, match
+from splatworks.capture.poses.result import load_result
 from splatworks.capture.types import Tracks
 from splatworks.errors import SplatworksError
 from splatworks.geometry.rigid import centers
@@ -39,6 +43,15 @@ def errors(capture, cameras):
     position = np.linalg.norm(a * (a * b).sum() / (a * a).sum() - b, axis=1).max()
     tilt = np.arccos(turns.mean().as_matrix()[1, 1])
     return position, np.degrees((turns * turns.mean().inv()).magnitude().max()), np.degrees(tilt)
+
+
+def misses(capture):
+    """The pixels between each sighting and its point."""
+    tracks = capture.points.tracks
+    poses = np.array([photo.cam_from_world for photo in capture.photos])[tracks.photo]
+    local = np.einsum("mij,mj->mi", poses[:, :3, :3], capture.points.xyz[tracks.point]) + poses[:, :3, 3]
+    projected = local[:, :2] / local[:, 2:] * capture.photos[0].lens.params[0] + (120, 90)
+    return np.linalg.norm(projected - tracks.xy, axis=1)
 
 
 @pytest.fixture(scope="module")
@@ -74,11 +87,8 @@ def test_poses_and_lens_are_true_and_upright(solved):
 def test_tracks_fit_their_points_and_respect_the_mask(solved):
     capture = solved[2]
     tracks = capture.points.tracks
-    poses = np.array([photo.cam_from_world for photo in capture.photos])[tracks.photo]
-    local = np.einsum("mij,mj->mi", poses[:, :3, :3], capture.points.xyz[tracks.point]) + poses[:, :3, 3]
-    projected = local[:, :2] / local[:, 2:] * capture.photos[0].lens.params[0] + (120, 90)
     assert len(capture.points.xyz) > 300
-    assert np.median(np.linalg.norm(projected - tracks.xy, axis=1)) < 0.3
+    assert np.median(misses(capture)) < 0.3
     assert tracks.xy[tracks.photo == sorted(NAMES).index(NAMES[6]), 0].min() > 80
 
 
@@ -190,6 +200,60 @@ def test_pairs_grow_linearly_and_find_neighbours_under_shuffled_names():
     chosen = pairs.first_pairs(alike)
     assert len(chosen) <= 12 * count
     assert sum(abs(place[i] - place[j]) == 1 for i, j in chosen) == count - 1
+
+
+def descriptors(values):
+    return (NORM * values / np.linalg.norm(values, axis=1, keepdims=True)).round().astype(np.uint8)
+
+
+def test_probing_words_finds_nearly_all_matches():
+    rng = np.random.default_rng(0)
+    landmarks = rng.uniform(0, 1, (3000, 12)) ** 3 @ rng.uniform(0, 1, (12, 128)) ** 4
+    both = [descriptors(abs(part + rng.normal(0, 0.01, part.shape))) for part in (landmarks[:2000], landmarks[1000:])]
+    words = vocabulary.learn_words(both.__getitem__, 2, seed=0)
+    found = vocabulary.match_filed(*(vocabulary.Filed.of(own, words) for own in both))
+    probed, exact = (set(map(tuple, pairs.tolist())) for pairs in (found, match(*both)))
+    assert len(exact) > 900
+    assert len(probed & exact) > 0.97 * len(exact)
+    assert len(probed - exact) < 0.05 * len(exact)
+
+
+def test_keys_follow_the_pace_and_each_change_of_lens():
+    landmarks = descriptors(np.random.default_rng(0).uniform(0, 1, (6000, 128)) ** 4)
+    starts = np.r_[np.arange(100), 100 + 25 * np.arange(100), 2600 + 150 * np.arange(20)]
+    features = [Features(None, landmarks[start:][:200], None) for start in starts]
+    with ThreadPoolExecutor(2) as pool:
+        found = repeats.find_repeats(features.__getitem__, [i == 30 for i in range(220)], pool, seed=0)
+        assert not repeats.find_repeats(features.__getitem__, [0] * 200, pool, seed=0)
+    keys = np.setdiff1d(np.arange(220), list(found))
+    assert {0, 30, *range(200, 220)} <= set(keys)
+    assert np.sum(keys < 100) <= 12 and np.diff(starts[keys[keys <= 200]]).max() <= 100
+    for i, links in found.items():
+        assert list(links) == [keys[keys < i][-1], keys[keys > i][0]]
+        assert all(
+            len(both) >= 100 and (starts[k] + both[:, 0] == starts[i] + both[:, 1]).all() for k, both in links.items()
+        )
+
+
+def test_repeats_are_placed_as_truly_as_their_keys(tmp_path, monkeypatch):
+    (tmp_path / "few_keys.py").write_text(
+        "from splatworks.capture.poses import repeats\n"
+        "from splatworks.capture.poses.solve import solve\n"
+        "repeats.ALL_KEYS_UP_TO, repeats._LONGEST, repeats._SHARE = 0, 2, 0.1\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    cameras, masks = raycast.arc(13, 60), dict.fromkeys(f"{i:02d}.png" for i in range(13))
+    for name, camera in zip(masks, cameras, strict=True):
+        picture(camera).save(tmp_path / name)
+    run_child("few_keys", "solve", source=tmp_path, folder=tmp_path, names=list(masks), masks=[None] * 13,
+              result=tmp_path / "result.npz", seed=0)  # fmt: skip
+    with closing(sqlite3.connect(tmp_path / "matches.db")) as database:
+        assert database.execute("SELECT COUNT(*) FROM images").fetchone() == (7,)
+    capture = load_result(tmp_path / "result.npz", "photos", tmp_path, masks)
+    position, rotation, _ = errors(capture, cameras)
+    assert position < 0.04 and rotation < 0.4
+    assert np.bincount(capture.points.tracks.photo).min() > 100
+    assert np.median(misses(capture)) < 0.3
 
 
 def test_further_pairs_bridge_separate_groups():

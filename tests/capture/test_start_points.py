@@ -127,6 +127,8 @@ def test_intersect_rejects_narrow_diverging_and_skew_rays():
 def test_partners_in_dense_footage_are_not_the_next_frames():
     layout = Layout(raycast.arc(1000, 360))
     assert layout.guess_depth() == pytest.approx(np.hypot(3.5, 1.8), rel=0.05)
+    assert 32 < len(layout.spread(32, 125, 4.0)) < 100
+    assert len(Layout(raycast.arc(1000, 30)).spread(32, 125, 4.0)) == 32
     assert all(8 < abs(j - 500) < 40 for j in layout.partners(500, [4.0], 4))
 
 

@@ -13,6 +13,7 @@ from splatworks import progress
 from splatworks.files import atomic
 from splatworks.formats import video_pictures
 from splatworks.formats.video_track import no_frames, open_video
+from splatworks.threads import in_order
 
 if TYPE_CHECKING:
     import av
@@ -102,23 +103,27 @@ def save_frames(video: Path, paths: dict[int, Path]) -> None:
     """Write frames at full size, given the path for each index."""
     from PIL import Image
 
-    for frame in read_frames(video, "Saving frames") if paths else ():
-        if frame.index in paths:
-            with atomic(paths[frame.index]) as partial:
-                Image.fromarray(frame.rgb()).save(partial, quality=96, subsampling=0)
+    def save(frame: Frame) -> None:
+        with atomic(paths[frame.index]) as partial:
+            Image.fromarray(frame.rgb()).save(partial, quality=96, subsampling=0)
+
+    if paths:
+        list(in_order(save, (frame for frame in read_frames(video, "Saving frames") if frame.index in paths)))
 
 
 def _study(video: Path, odometer: "_Odometer") -> tuple[np.ndarray, np.ndarray]:
     """For every frame, how far the picture has moved so far, in diagonals, and its sharpness; both (N,)."""
     import cv2
 
-    travelled, sharpness = [], []
-    for frame in read_frames(video, "Studying the video"):
+    def look(frame: Frame) -> tuple[np.ndarray, float]:
         gray = frame.luma(_STUDY_SIDE)
-        travelled.append(odometer.advance(gray))
         # Shake blurs along one direction, so the weaker direction tells.
-        bends = (cv2.Sobel(gray, cv2.CV_16S, dx, 2 - dx) for dx in (0, 2))
-        sharpness.append(min(cv2.norm(bend) for bend in bends))
+        return gray, min(cv2.norm(cv2.Sobel(gray, cv2.CV_16S, dx, 2 - dx)) for dx in (0, 2))
+
+    travelled, sharpness = [], []
+    for gray, sharp in in_order(look, read_frames(video, "Studying the video")):
+        travelled.append(odometer.advance(gray))
+        sharpness.append(sharp)
     return np.array(travelled), np.array(sharpness)
 
 

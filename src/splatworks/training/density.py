@@ -33,7 +33,10 @@ def is_due(steps_done: int, recipe: Recipe) -> bool:
 
 
 def morton_order(points: Tensor) -> Tensor:
-    """Indices that put points (N, 3) along a space-filling curve, so that neighbours in memory are seen together."""
+    """Indices that put points (N, 3) along a space-filling curve, so that neighbours in memory are seen together.
+
+    Unlike `z_order`, it stays on the device, takes outliers and NaN, and is coarse enough to sort quickly.
+    """
     sample = points[:: max(1, len(points) // 1024)]
     middle = sample.nanmedian(0).values
     size = (sample - middle).abs().nanmedian() + 1e-30

@@ -88,6 +88,7 @@ class Trainer:
         self.backend = model.backend
         self._undigested: Callable[[], np.ndarray] | None = None
         self._cameras = [view.camera.recentred(origin) for view in views]
+        self._at_level: dict[tuple[int, int], Camera] = {}
         self._near = [near_plane(points, camera) for camera in self._cameras]
         cameras = {view.photo.name: camera for view, camera in zip(views, self._cameras, strict=True)}
         self._photos, depth = {name: i for i, name in enumerate(cameras)}, float(np.median(self._near)) / NEAR_SHARE
@@ -123,8 +124,7 @@ class Trainer:
         view = self.views[index]
         photo, level = self._photos[view.photo.name], self._level(self.step, view)
         target, downscale = self.pictures.target(view, level), recipe.downscale * level
-        camera = self._posed(index).downscaled(downscale)
-        viewport = self._viewport(index, camera, downscale)
+        viewport = self._viewport(index, self._posed(index, level), downscale)
         image = self.model.draw(viewport, self.step)
         self._digest()  # drawing has waited for the device, so the last step's numbers cost no second wait
 
@@ -154,7 +154,7 @@ class Trainer:
             raise SplatworksError(f"The loss on {view.photo.name} is not finite at step {step}. Check its pose.")
         self.history[step, 0] = -10 * math.log10(max(sums[layout.SQUARED_ERROR] / max(sums[layout.COUNTED], 1), 1e-10))
         error, dissimilarity = sums[layout.ABSOLUTE_ERROR], sums[layout.COUNTED] - sums[layout.SIMILARITY]
-        camera = view.camera.downscaled(recipe.downscale * self._level(step, view))
+        camera = self._posed(index, self._level(step, view))
         scale = LOSS_SCALE / (3 * camera.width * camera.height)  # as for its gradient: masked pixels count too
         loss = scale * float((1 - SSIM_WEIGHT) * error + SSIM_WEIGHT * dissimilarity)
         self._loss += (loss - self._loss) / min(step + 1, _LOSS_MEMORY)
@@ -162,11 +162,12 @@ class Trainer:
         if recipe.exposure and done >= CORRECTIONS_FROM:
             self.exposures.step(photo, sums[layout.COLOR_GRADIENT :], decay(*EXPOSURE_RATES, done))
         if recipe.refine_poses and done >= CORRECTIONS_FROM:
-            gradient = self.poses.gradient(self._posed(index).cam_from_world, d_pose.reshape(3, 4))
+            gradient = self.poses.gradient(camera.cam_from_world, d_pose.reshape(3, 4))
             self.poses.step(photo, gradient, decay(*POSE_RATES, done) * recipe.downscale / view.camera.fx)
 
-    def _posed(self, index: int) -> Camera:
-        camera = self._cameras[index]
+    def _posed(self, index: int, level: int) -> Camera:
+        if (camera := self._at_level.get((index, level))) is None:
+            camera = self._at_level[index, level] = self._cameras[index].downscaled(self.recipe.downscale * level)
         if not self.recipe.refine_poses:
             return camera
         return replace(camera, cam_from_world=self.refined_pose(self.views[index].photo.name, camera.cam_from_world))

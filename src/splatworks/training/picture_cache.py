@@ -1,25 +1,22 @@
 """Training pictures, decoded once and kept within a bound on memory."""
 
-import math
 import os
 import tempfile
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from io import BufferedRandom
 from pathlib import Path
-from typing import IO
 
 import numpy as np
-import torch
 
 from splatworks import progress
 from splatworks.capture.picture_files import UnreadablePicture
 from splatworks.capture.pictures import load_picture, shrink
 from splatworks.capture.types import Picture, View
 from splatworks.kernels.backend import Backend, Target
+from splatworks.threads import in_order
 
 MEMORY_BYTES = 768 * 2**20
-_DECODERS = 8  # at most; each holds a full-size photo
 
 _Stored = list[tuple[int, tuple[int, ...]] | None]  # the offset and shape of each plane in the overflow file
 
@@ -39,7 +36,7 @@ class PictureCache:
         self._targets: dict[tuple[View, int], Target] = {}
         self.downscale, self.limit, self.held_bytes = downscale, limit, 0
         self._overflow_folder = overflow_folder
-        self._overflow: IO[bytes] | None = None
+        self._overflow: BufferedRandom | None = None
         self._pictures: dict[tuple[View, int], Picture | _Stored] = {}
         self._lock = threading.Lock()
 
@@ -76,13 +73,9 @@ class PictureCache:
             except UnreadablePicture as error:
                 failures[view.photo.name] = error.reason
 
-        pool = ThreadPoolExecutor(min(_DECODERS, torch.get_num_threads()))
-        try:
-            with progress.task("Reading pictures", len(views)) as update:
-                for done, _ in enumerate(pool.map(load, views)):
-                    update(done)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with progress.task("Reading pictures", len(views)) as update:
+            for done, _ in enumerate(in_order(load, views)):
+                update(done)
         return dict(sorted(failures.items()))
 
     def close(self) -> None:
@@ -117,7 +110,8 @@ class PictureCache:
             plane = None
             if place is not None:
                 self._overflow.seek(place[0])
-                plane = np.frombuffer(bytearray(self._overflow.read(math.prod(place[1]))), np.uint8).reshape(place[1])
+                plane = np.empty(place[1], np.uint8)
+                self._overflow.readinto(plane.data)
             planes.append(plane)
         rgb, alpha, mask = planes
         assert rgb is not None

@@ -21,8 +21,10 @@ def no_parallax(source: Path) -> SplatworksError:
     )
 
 
-def too_few_placed(source: Path, placed: int, features: Sequence[int], inliers: dict[Pair, int]) -> SplatworksError:
-    """The error for a low registration, given each photo's number of features and each pair's verified matches."""
+def too_few_placed(
+    source: Path, placed: int, features: Sequence[int], inliers: dict[Pair, int], repeats: int
+) -> SplatworksError:
+    """The error for a low registration, given each key's number of features and each pair's verified matches."""
     count, sizes = len(features), np.bincount(linked_groups(len(features), inliers, FIRM))
     if np.median(features) < _BARE:
         cause = (
@@ -39,7 +41,8 @@ def too_few_placed(source: Path, placed: int, features: Sequence[int], inliers: 
             "they overlap but show too little parallax, or fit no single rigid scene. "
             "Move the camera around the subject instead of turning it, and keep the subject still."
         )
-    return SplatworksError(f"Only {placed} of the {count} pictures of {source} could be placed: {cause}")
+    aside = f" (not counting {repeats} that nearly repeat others)" if repeats else ""
+    return SplatworksError(f"Only {placed} of the {count} pictures of {source}{aside} could be placed: {cause}")
 
 
 def linked_groups(count: int, inliers: dict[Pair, int], least: int = MIN_INLIERS) -> np.ndarray:

@@ -44,14 +44,11 @@ def solve(source: str, folder: str, names: list[str], masks: list[str | None], r
 
         repeats = find_repeats(features_of, devices, pool, seed)
         keys = [i for i in range(len(names)) if i not in repeats]
-        model, reasons = _map_keys(
-            Path(source), work, [devices[i] for i in keys], lambda k: features_of(keys[k]), pool, seed
-        )
+        model, reasons = _map_keys(Path(source), work, keys, devices, features_of, pool, seed)
         placed, xyz = placed_in(model, keys)
         found = pool.map(lambda i: place_repeat(features_of(i).xy, repeats[i], placed, xyz, seed), repeats)
         outcomes = dict(zip(repeats, found, strict=True))
 
-    reasons = {keys[k]: reason for k, reason in reasons.items()}
     reasons |= {i: reasons.get(min(repeats[i]), diagnosis.NO_FIT) for i in repeats if not outcomes[i]}
     left_out |= {names[i]: reason for i, reason in reasons.items()}
     placed = dict(sorted((placed | {i: photo for i, photo in outcomes.items() if photo}).items()))
@@ -69,13 +66,18 @@ def solve(source: str, folder: str, names: list[str], masks: list[str | None], r
 def _map_keys(
     source: Path,
     work: Path,
-    devices: Sequence[Device],
-    features_of: Callable[[int], Features],
+    keys: Sequence[int],
+    all_devices: Sequence[Device],
+    any_features: Callable[[int], Features],
     pool: Executor,
     seed: int,
 ) -> tuple[Reconstruction, dict[int, str]]:
-    """The model of these photos, and the reason for each one that it lacks."""
-    database, count = work / "matches.db", len(devices)
+    """The model, whose image k + 1 is photo `keys[k]`, and the reason for each key that it lacks."""
+
+    def features_of(k: int) -> Features:
+        return any_features(keys[k])
+
+    database, count, devices = work / "matches.db", len(keys), [all_devices[i] for i in keys]
     if not database.exists():
         lenses = {device: k for k, device in enumerate(dict.fromkeys(devices))}
         cameras = [first_guess(device, k + 1) for device, k in lenses.items()]
@@ -90,8 +92,9 @@ def _map_keys(
     strays = drop_far_flung(model)
     placed = sorted(image_id - 1 for image_id in model.reg_image_ids())
     if len(placed) < needed:
-        raise diagnosis.too_few_placed(source, len(placed), counts, inliers)
-    return model, diagnosis.why_not_placed(placed, counts, inliers) | dict.fromkeys(strays, FAR_AWAY)
+        raise diagnosis.too_few_placed(source, len(placed), counts, inliers, len(all_devices) - count)
+    reasons = diagnosis.why_not_placed(placed, counts, inliers) | dict.fromkeys(strays, FAR_AWAY)
+    return model, {keys[k]: reason for k, reason in reasons.items()}
 
 
 def first_guess(device: Device, camera_id: int) -> pycolmap.Camera:

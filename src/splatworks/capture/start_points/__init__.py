@@ -7,8 +7,7 @@ import numpy as np
 from splatworks import progress
 from splatworks.capture.lenses import prepare_lenses, rays, views_of
 from splatworks.capture.pictures import load_picture
-from splatworks.capture.start_points.neighbours import inside
-from splatworks.capture.start_points.stereo import FEATURE_PIXELS, shrunk, stereo_points
+from splatworks.capture.start_points.neighbours import FEATURE_PIXELS, inside, shrunk
 from splatworks.capture.start_points.triangulation import intersect
 from splatworks.capture.types import Capture, Lens, Photo, Picture, Points, Tracks, View
 from splatworks.errors import SplatworksError
@@ -43,6 +42,8 @@ def start_points(
     known = _supplied(capture, {photo.name for photo in train}, views, pictures)
     if len(known.xyz) >= _ENOUGH:
         return known
+
+    from splatworks.capture.start_points.stereo import stereo_points
 
     made = stereo_points([view.camera for view in views], lambda i: pictures(views[i]), capture.depth_range, seed)
     if len(known.xyz) + len(made.xyz) < _TOO_FEW:

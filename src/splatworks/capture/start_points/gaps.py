@@ -16,6 +16,7 @@ _MAX_VIEWS = 128
 _MAX_POINTS = 20_000  # enough to tell which cells are empty
 FARTHER = (1.0, 1.5, 3.0, 10.0)  # multiples of the neighbouring depth, tried in turn
 _IN_FRONT = 0.8  # of a known depth; a point nearer than this would hide that surface
+_SQUARED_GAPS = np.subtract.outer(np.arange(CELLS), np.arange(CELLS)).astype(np.int16) ** 2
 
 
 def with_gaps_filled(points: Points, cameras: Sequence[Camera], picture: Callable[[int], Picture]) -> Points:
@@ -39,7 +40,8 @@ def with_gaps_filled(points: Points, cameras: Sequence[Camera], picture: Callabl
         for plane in small.alpha, small.mask:
             wanted &= True if plane is None else plane == 255
         row, column = np.nonzero(wanted)
-        nearest = np.hypot(row[:, None] - measured // CELLS, column[:, None] - measured % CELLS).argmin(1)
+        down, across = (_SQUARED_GAPS[:, part] for part in np.divmod(measured, CELLS))
+        nearest = (down[row] + across[column]).argmin(1)
         local = np.stack([(column + 0.5 - grid.cx) / grid.fx, (row + 0.5 - grid.cy) / grid.fy, np.ones(len(row))], 1)
         rays = local @ grid.cam_from_world[:3, :3] * depths[v, measured[nearest], None]
         candidates = grid.center + np.multiply.outer(FARTHER, rays)

@@ -6,6 +6,14 @@ import numpy as np
 
 from splatworks.geometry.camera import Camera
 
+FEATURE_PIXELS = 130_000  # the most of a picture that start points need
+_NEW_VIEW = 0.1  # of the depth, by which a view differs from another; about six degrees of an orbit
+
+
+def shrunk(camera: Camera, pixels: int) -> Camera:
+    """The camera with at most about that many pixels."""
+    return camera.downscaled(max(1, (camera.width * camera.height / pixels) ** 0.5))
+
 
 def directions(camera: Camera, xy: np.ndarray) -> np.ndarray:
     """World vectors (..., 3) from the camera through pixels (..., 2) to depth 1."""
@@ -39,13 +47,15 @@ class Layout:
         gaps = [np.sort(np.linalg.norm(offsets - own, axis=1))[:9][-1] for own in offsets[:: len(offsets) // 50 + 1]]
         return 5 * float(np.median(gaps))
 
-    def spread(self, number: int, depth: float) -> list[int]:
-        """At most `number` cameras that differ most in where they stand and what they see at `depth`."""
+    def spread(self, fewest: int, most: int, depth: float) -> list[int]:
+        """The cameras that differ most in place and in what they see at `depth`. Past `fewest`, each must be new."""
         places = np.hstack([self.centers, self.centers + depth * self.axes])
         chosen, gap = [0], np.full(len(places), np.inf)
-        while len(chosen) < min(number, len(places)):
+        while len(chosen) < min(max(fewest, most), len(places)):
             gap = np.minimum(gap, np.linalg.norm(places - places[chosen[-1]], axis=1))
             gap[chosen[-1]] = -1
+            if len(chosen) >= fewest and gap.max() < _NEW_VIEW * depth:
+                break
             chosen.append(int(gap.argmax()))
         return sorted(chosen)
 

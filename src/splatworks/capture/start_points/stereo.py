@@ -1,24 +1,24 @@
 """Points from posed pictures: matched features tell the range of depths, and plane sweeps fill it."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from splatworks import progress
 from splatworks.capture.poses.features import Features, detect, match
-from splatworks.capture.start_points.neighbours import Layout, directions, inside
+from splatworks.capture.start_points.neighbours import FEATURE_PIXELS, Layout, directions, inside, shrunk
 from splatworks.capture.start_points.sweep import DepthMap, Shot, sweep
 from splatworks.capture.start_points.triangulation import intersect
 from splatworks.capture.types import Picture, Points
 from splatworks.geometry.camera import Camera
+from splatworks.threads import in_order, in_threads
 
 MAX_POINTS = 40_000
-FEATURE_PIXELS = 130_000
 _SWEEP_PIXELS = 22_000
+_FEATURES = 1500
 _PARTNERS = 4
+_FEWEST_MAPS, _MOST_MAPS = 32, 128
 
 
 class _Cloud(NamedTuple):
@@ -32,11 +32,6 @@ class _Cloud(NamedTuple):
 _NOTHING = _Cloud(np.zeros((0, 3)), np.zeros((0, 3), np.uint8), np.zeros(0))
 
 
-def shrunk(camera: Camera, pixels: int) -> Camera:
-    """The camera with at most about that many pixels."""
-    return camera.downscaled(max(1, (camera.width * camera.height / pixels) ** 0.5))
-
-
 def stereo_points(
     cameras: Sequence[Camera], picture_of: Callable[[int], Picture], depth_range: tuple[float, float] | None, seed: int
 ) -> Points:
@@ -47,36 +42,34 @@ def stereo_points(
     guess = 2 / (1 / depth_range[0] + 1 / depth_range[1]) if depth_range else layout.guess_depth()
     if not guess > 0:
         return Points(_NOTHING.xyz, _NOTHING.rgb)
-    references = layout.spread(int(np.clip(len(cameras) // 8, 32, 128)), guess)
+    references = layout.spread(_FEWEST_MAPS, min(len(cameras) // 8, _MOST_MAPS), guess)
     shots: dict[int, Shot] = {}
 
+    # `in_order` takes its items on this thread, so pictures may come from a cache of the caller's that has no lock.
     def load(i: int) -> Picture:
         picture = picture_of(i)
         shots[i] = _shot(cameras[i], picture, _SWEEP_PIXELS)
         return picture
 
-    # Pictures are fetched on this thread only, since they may come from the caller's cache.
-    workers = min(8, os.cpu_count() or 1)
-    with progress.task("Making start points", 3 * len(references)) as update, ThreadPoolExecutor(workers) as pool:
-        links = {(min(i, j), max(i, j)) for i in references for j in layout.partners(i, [guess], 1)}
-        jobs = {
-            i: pool.submit(_features, _shot(cameras[i], load(i), FEATURE_PIXELS)) for i in sorted(set().union(*links))
-        }
-        matched = [_NOTHING, *(_triangulate(*jobs[i].result(), *jobs[j].result()) for i, j in sorted(links))]
-        sparse = np.concatenate([cloud.xyz for cloud in matched])
-
-        sweeps = []
+    def sweeps(sparse: np.ndarray) -> Iterator[tuple[Shot, list[Shot], float, float]]:
         for i in references:
             near, far = depth_range or _depth_range(cameras[i], sparse, guess)
             if partners := layout.partners(i, 1 / np.linspace(1 / near, 1 / far, 5)[1:-1], _PARTNERS):
                 for j in sorted({i, *partners} - set(shots)):
                     load(j)
-                sweeps.append(pool.submit(sweep, shots[i], [shots[j] for j in partners], near, far))
+                yield shots[i], [shots[j] for j in partners], near, far
+
+    with progress.task("Making start points", 3 * len(references)) as update:
+        links = sorted({(min(i, j), max(i, j)) for i in references for j in layout.partners(i, [guess], 1)})
+        linked = sorted(set().union(*links))
+        pictures = ((cameras[i], load(i)) for i in linked)
+        features = dict(zip(linked, in_order(lambda job: _features(*job), pictures), strict=True))
+        matched = [_NOTHING, *(_triangulate(*features[i], *features[j]) for i, j in links)]
         maps = []
-        for job in sweeps:
-            maps.append(job.result())
+        for found in in_order(lambda job: sweep(*job), sweeps(np.concatenate([cloud.xyz for cloud in matched]))):
+            maps.append(found)
             update(len(references) + 2 * len(maps))
-        clouds = [*matched, *pool.map(lambda own: _confirmed(own, maps), maps)]
+        clouds = [*matched, *in_threads(lambda own: _confirmed(own, maps), maps)]
 
     xyz, rgb, pixel = (np.concatenate(parts) for parts in zip(*clouds, strict=True))
     kept = np.random.default_rng(seed).permutation(len(xyz))[: 8 * MAX_POINTS]
@@ -100,8 +93,9 @@ def _shot(camera: Camera, picture: Picture, pixels: int) -> Shot:
     return Shot(camera, rgb, (alpha > 0) | ~counts, (alpha > 127) & counts)
 
 
-def _features(shot: Shot) -> tuple[Camera, Features]:
-    return shot.camera, detect(shot.rgb.transpose(2, 0, 1), shot.usable, 1500)
+def _features(camera: Camera, picture: Picture) -> tuple[Camera, Features]:
+    shot = _shot(camera, picture, FEATURE_PIXELS)
+    return shot.camera, detect(shot.rgb.transpose(2, 0, 1), shot.usable, _FEATURES, generous=True)
 
 
 def _triangulate(first: Camera, in_first: Features, second: Camera, in_second: Features) -> _Cloud:

@@ -51,19 +51,14 @@ def sweep(shot: Shot, partners: Sequence[Shot], near: float, far: float) -> Dept
     """The depth between `near` and `far` at which each pixel's surroundings correlate best with two partners."""
     import cv2
 
-    def mean(image: np.ndarray) -> np.ndarray:
-        return cv2.blur(image, _WINDOW)
-
     def gray(of: Shot) -> np.ndarray:
         return cv2.cvtColor(of.rgb.astype(np.float32), cv2.COLOR_RGB2GRAY) - 128
 
     height, width = shot.usable.shape
     inverse_depths = np.linspace(1 / far, 1 / near, PLANES)
-    own = np.tile(gray(shot), (_AT_ONCE, 1))
-    own_mean = mean(own)
-    own_scale = 1 / np.sqrt(mean(own * own) - own_mean**2 + _NOISE)
+    correlation = _Correlation(np.tile(gray(shot), (_AT_ONCE, 1)))
     first, second = np.zeros((2, PLANES, height, width), np.float32)  # the two best scores: others may be occluded
-    warped = np.empty_like(own)
+    warped, lesser = np.empty((2, _AT_ONCE, height, width), np.float32)
     picks = []
     for partner in partners:
         source = np.where(partner.usable | ~partner.solid, gray(partner), np.float32(0))
@@ -71,20 +66,17 @@ def sweep(shot: Shot, partners: Sequence[Shot], near: float, far: float) -> Dept
         best, pick = np.zeros((height, width), np.float32), np.zeros((height, width), np.uint8)
         for start in range(0, PLANES, _AT_ONCE):
             planes = slice(start, start + _AT_ONCE)
-            for homography, out in zip(homographies[planes], warped.reshape(-1, height, width), strict=True):
+            for homography, out in zip(homographies[planes], warped, strict=True):
                 cv2.warpPerspective(source, homography, (width, height), out, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
-            their_mean = mean(warped)
-            covariance = mean(own * warped) - own_mean * their_mean
-            scores = covariance * own_scale / np.sqrt(mean(warped * warped) - their_mean**2 + _NOISE)
-            scores = scores.reshape(-1, height, width)
-            np.maximum(second[planes], np.minimum(first[planes], scores), out=second[planes])
+            scores = correlation.of(warped.reshape(-1, width)).reshape(warped.shape)
+            np.maximum(second[planes], np.minimum(first[planes], scores, out=lesser), out=second[planes])
             np.maximum(first[planes], scores, out=first[planes])
             for plane, score in enumerate(scores, start):
                 np.maximum(pick, (score > best) * np.uint8(plane), out=pick)
                 np.maximum(best, score, out=best)
         picks.append(pick)
 
-    volume = (first + second) / 2 if len(partners) > 1 else first
+    volume = np.divide(np.add(first, second, out=first), 2, out=first) if len(partners) > 1 else first
     peak = volume.argmax(0)
     before, score, after = np.take_along_axis(volume, np.clip(peak + np.arange(-1, 2)[:, None, None], 0, PLANES - 1), 0)
     between = peak + 0.5 * (after - before) / np.maximum(2 * score - before - after, 1e-6)  # the parabola's top
@@ -93,6 +85,33 @@ def sweep(shot: Shot, partners: Sequence[Shot], near: float, far: float) -> Dept
     found[:2] = found[-2:] = False  # windows here reach into the plane stacked above or below
     depth = 1 / np.where(found, 1 / far + step * between, np.nan)
     return DepthMap(shot, depth, score, (np.abs(np.array(picks) - peak) <= 1).sum(0), step)
+
+
+class _Correlation:
+    """Of the windows of one float32 picture with those of others. It reuses its arrays, as new ones cost more."""
+
+    def __init__(self, own: np.ndarray) -> None:
+        self._own, self._room = own, np.empty((4, *own.shape), np.float32)
+        self._mean = _window_mean(own)
+        self._scale = 1 / np.sqrt(_window_mean(own * own) - self._mean**2 + _NOISE)
+
+    def of(self, theirs: np.ndarray) -> np.ndarray:
+        """At most 1, and valid until the next call."""
+        mean, covariance, variance, product = self._room
+        _window_mean(theirs, mean)
+        _window_mean(np.multiply(self._own, theirs, out=product), covariance)
+        covariance -= np.multiply(self._mean, mean, out=product)
+        _window_mean(np.square(theirs, out=product), variance)
+        variance -= np.square(mean, out=product)
+        variance += _NOISE
+        covariance *= self._scale
+        return np.divide(covariance, np.sqrt(variance, out=variance), out=covariance)
+
+
+def _window_mean(image: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    import cv2
+
+    return cv2.blur(image, _WINDOW, out)
 
 
 def _homographies(camera: Camera, other: Camera, inverse_depths: np.ndarray) -> np.ndarray:
