@@ -142,25 +142,33 @@ class State:
 
     def twisted(self, twists: np.ndarray) -> np.ndarray:
         """The rows, each moved with its part. Turns are applied to first order."""
-        rows, (shift, turn) = self.rows.copy(), np.hsplit(twists[self.parts], 2)
-        w, xyz = self.rows[:, WXYZ.start, None], self.rows[:, WXYZ.start + 1 : WXYZ.stop]
-        arms = self.rows[:, MEANS] - self.centers()[self.parts]
-        rows[:, MEANS] += _shifted((shift << TURN_BITS + FINE_BITS - SHIFT_BITS) + np.cross(turn, arms), TURN_BITS)
-        spin = np.column_stack([-np.einsum("ij,ij->i", turn, xyz), w * turn + np.cross(turn, xyz)])
-        rows[:, WXYZ] += _shifted(spin, TURN_BITS + 1)
+        # NumPy is slow along short rows, so this works on columns.
+        rows, own, sizes = self.rows.copy(), self.rows[:, : WXYZ.stop].T.copy(), np.bincount(self.parts)
+        shift, turn, center = np.hstack([twists, self.centers()]).T.repeat(sizes, 1).reshape(3, 3, -1)
+        arms, w, xyz = own[MEANS] - center, own[WXYZ.start], own[WXYZ.start + 1 :]
+        own[MEANS] += _shifted((shift << TURN_BITS + FINE_BITS - SHIFT_BITS) + _cross(turn, arms), TURN_BITS)
+        own[WXYZ] += _shifted(np.vstack([-(turn * xyz).sum(0), w * turn + _cross(turn, xyz)]), TURN_BITS + 1)
+        rows[:, : WXYZ.stop] = own.T
         return rows
 
     def after(self, change: Change) -> "State":
-        before = self.rows[change.kept]
-        moves = before[:, CONFIDENCE] + change.residuals[:, CONFIDENCE] > 0
-        rows = np.where(moves[:, None], self.twisted(change.twists)[change.kept], before) + _FINE * change.residuals
-        travel = np.concatenate([rows[:, MEANS] - before[:, MEANS], np.zeros((len(change.added), 3), np.int64)])
-        parts = np.concatenate([self.parts[change.kept], change.added_parts])
+        kept = np.flatnonzero(change.kept)
+        rows = self.twisted(change.twists).take(kept, 0)
+        still = np.flatnonzero(rows[:, CONFIDENCE] + change.residuals[:, CONFIDENCE] <= 0)
+        rows[still] = self.rows[kept[still]]
+        rows += _FINE * change.residuals
+        travel = np.pad(rows[:, MEANS] - self.rows[:, MEANS].take(kept, 0), ((0, len(change.added)), (0, 0)))
+        parts = np.concatenate([self.parts[kept], change.added_parts])
         order, used = parts.argsort(kind="stable"), np.bincount(parts, minlength=len(change.twists)) > 0
         twists = np.pad(change.twists, ((0, len(used) - len(change.twists)), (0, 0)))[used]
         hidden = self.hidden | change.hidden if change.hidden.any() else self.hidden
-        rows = np.concatenate([rows, _FINE * change.added])[order]
-        return State(self.steps, hidden, rows, (used.cumsum() - 1)[parts[order]], twists, travel[order], change.light)
+        rows, travel = np.concatenate([rows, _FINE * change.added]).take(order, 0), travel.take(order, 0)
+        return State(self.steps, hidden, rows, (used.cumsum() - 1)[parts[order]], twists, travel, change.light)
+
+
+def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of vectors (3, N)."""
+    return np.array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])
 
 
 def _shifted(values: np.ndarray, bits: int) -> np.ndarray:

@@ -30,8 +30,9 @@ class Lists(Protocol):
 def _model(codes: np.ndarray) -> Any:
     # The library gives every symbol a frequency of one, and scales these to the rest: by exactly 1.
     sums = _WEIGHTS[codes].cumsum()
-    table = np.diff(sums * (TOTAL - len(codes)) // sums[-1], prepend=0)
-    return constriction.stream.model.Categorical(table.astype(np.float64), perfect=False)
+    table = (sums * (TOTAL - len(codes)) // sums[-1]).astype(np.float64)
+    table[1:] -= table[:-1]
+    return constriction.stream.model.Categorical(table, perfect=False)
 
 
 class ListWriter:
@@ -72,7 +73,8 @@ class ListReader:
         if not len(numbers):
             return np.zeros(0, np.int64)
         size = int(self._tables[0]) if len(self._tables) else 0
-        codes, self._tables = np.split(self._tables[1:], [size * (size > 1)])
+        end = 1 + size * (size > 1)
+        codes, self._tables = self._tables[1:end], self._tables[end:]
         if size == 1:
             return np.zeros(len(numbers), np.int64)
         if not (1 < size <= _TOKENS and len(codes) == size and 0 < codes.max() < len(_WEIGHTS)):
@@ -80,12 +82,17 @@ class ListReader:
         folded = np.empty(len(numbers), np.int64)
         self._tokens.code(folded, _model(codes))
         if size > _PLAIN:
-            longer = np.flatnonzero(folded >= _PLAIN)
-            widths, folded = _WIDTHS[folded[longer]], _FIRSTS[folded]
-            for bit in range(_WIDTHS[size - 1]):
-                longer, widths = longer[widths > bit], widths[widths > bit]
-                if len(longer) > len(self._bits):
-                    raise Damaged("its plain bits run out")
-                bits, self._bits = self._bits[: len(longer)], self._bits[len(longer) :]
-                folded[longer] += bits.astype(np.int64) << bit
+            longer = (folded >= _PLAIN).nonzero()[0]
+            folded[longer] = self._with_bits(folded[longer])
         return folded >> 1 ^ -(folded & 1)
+
+    def _with_bits(self, tokens: np.ndarray) -> np.ndarray:
+        """Plain bits come in rounds: the lowest of every number, then the next of those that have one."""
+        widths, folded = _WIDTHS[tokens], _FIRSTS[tokens]
+        for bit in range(widths.max(initial=0)):
+            longer = (widths > bit).nonzero()[0]
+            if len(longer) > len(self._bits):
+                raise Damaged("its plain bits run out")
+            bits, self._bits = self._bits[: len(longer)], self._bits[len(longer) :]
+            folded[longer] += bits.astype(np.int64) << bit
+        return folded

@@ -16,7 +16,8 @@ from splatworks.geometry.splats import SH_COUNTS
 _MODEL = struct.Struct("<3ddIHH")  # origin, near, splats, harmonics, cameras
 _STEPS = struct.Struct("<5f")
 _ADDED = struct.Struct("<I")
-_BUSY = np.array([0, 1, 1, 2, 2, *[3] * FIELDS])  # a context, by how many of a splat's residuals so far were not 0
+# A splat's context, by how many of its residuals so far were not 0. The last is for splats that have none to code.
+_BUSY = np.array([0, 1, 1, 2, 2, *[3] * FIELDS, 4], np.uint8)
 
 
 def pack_model(model: FirstModel) -> bytes:
@@ -84,7 +85,9 @@ def _checked(rows: np.ndarray, limit: int = MAX_VALUE) -> np.ndarray:
 
 
 def _code_differences(lists: Lists, numbers: np.ndarray) -> np.ndarray:
-    return lists.code(np.diff(numbers, prepend=0)).cumsum()
+    differences = numbers.copy()  # several times faster than np.diff on short lists
+    differences[1:] -= numbers[:-1]
+    return lists.code(differences).cumsum()
 
 
 def _code_rows(lists: Lists, rows: np.ndarray) -> np.ndarray:
@@ -132,12 +135,11 @@ def _code_residuals(lists: Lists, confidence: np.ndarray, residuals: np.ndarray)
     """Column by column, and only for splats that move. One that has changed already is likely to change more."""
     coded = np.zeros(residuals.shape[::-1], np.int64)
     coded[CONFIDENCE] = _code_differences(lists, residuals[:, CONFIDENCE])
-    moves = np.flatnonzero(confidence + coded[CONFIDENCE] > 0)
-    changes = np.zeros(len(moves), np.uint8)
+    changes = np.where(confidence + coded[CONFIDENCE] > 0, 0, len(_BUSY) - 1).astype(np.uint8)
     for column, numbers in zip(coded[:FIELDS], residuals.T[:FIELDS], strict=True):
-        contexts = _BUSY[changes]
-        for context in range(_BUSY[-1] + 1):
-            members = moves[contexts == context]
+        contexts = _BUSY.take(changes)
+        for context in range(_BUSY[-1]):
+            members = (contexts == context).nonzero()[0]
             column[members] = lists.code(numbers[members])
-        changes += column[moves] != 0
+        changes += column != 0
     return coded.T
