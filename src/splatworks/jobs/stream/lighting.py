@@ -19,13 +19,14 @@ def cell_levels(picture: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def fit_light(terms: np.ndarray, before: np.ndarray, now: np.ndarray) -> np.ndarray:
     """Whole factors (TERMS,) from cells' terms (N, TERMS), and their levels (N,) in the first frame and in this one."""
     usable = (np.minimum(before, now) > _DARK) & (np.maximum(before, now) < _BRIGHT)
-    terms, change = terms[usable].astype(float), now[usable] / before[usable] - 1
+    terms, change = np.ascontiguousarray(terms[usable].T, float), now[usable] / before[usable] - 1
     if len(change) < 5 * light.TERMS:
         return np.zeros(light.TERMS, np.int64)
+    # einsum is used throughout because BLAS may round differently for each number of threads.
     factors = start = np.median(change) * np.eye(light.TERMS)[0]
     for _ in range(_ROUNDS):
-        weights = 1 / (1 + ((change - np.einsum("nt,t->n", terms, factors)) / _TOLERANCE) ** 2) ** 2
-        weighted, stiffness = terms.T * weights, _STIFFNESS * weights.sum()
-        normal = np.einsum("sn,tn->st", weighted, np.ascontiguousarray(terms.T)) + stiffness * np.eye(light.TERMS)
+        weights = 1 / (1 + ((change - np.einsum("tn,t->n", terms, factors)) / _TOLERANCE) ** 2) ** 2
+        weighted, stiffness = terms * weights, _STIFFNESS * weights.sum()
+        normal = np.einsum("sn,tn->st", weighted, terms) + stiffness * np.eye(light.TERMS)
         factors = np.linalg.solve(normal, np.einsum("tn,n->t", weighted, change) + stiffness * start)
     return np.rint(factors / light.UNIT).clip(-light.MAX_FACTOR, light.MAX_FACTOR).astype(np.int64)

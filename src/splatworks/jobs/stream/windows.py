@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from scipy.ndimage import distance_transform_edt
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
 from splatworks.geometry.camera import Camera
 from splatworks.jobs.stream.backdrop import Backdrop
@@ -29,14 +28,15 @@ _RIM = 2  # pixels of a glance around a change that still count as part of it
 class _Level:
     """A window at one size. `layers` (7, H, W): the front's colour and transmittance, and what shows from behind it.
 
-    A *run* is one row of one cell. `reads` and `writes` are the runs of a drawing that the mosaic's runs stand for.
+    A *run* is one row of one cell. `reads` are the runs of a drawing that the mosaic's stand for. `sources` lead
+    the other way, and one past the mosaic's end where it has no such run.
     """
 
     viewport: Viewport
     layers: Tensor
     target: Target
     reads: Tensor
-    writes: Tensor
+    sources: Tensor
 
 
 class Window:
@@ -62,25 +62,25 @@ class Window:
         camera = replace(whole, width=width, height=height, cx=whole.cx - left, cy=whole.cy - top)
 
         # Away from changes, the static splats' own errors are taken out of the picture: live ones must not mend them.
-        still = self._mosaic(~grown(change, _RIM), CELL // GLANCE).repeat(GLANCE, 1).repeat(GLANCE, 2)
+        still = self._mosaic(~grown(change, _RIM), CELL // GLANCE).repeat(GLANCE, 2).repeat(GLANCE, 1)
         rgb = (self._mosaic(picture) - still * self._mosaic(plate.flaw)).clip(0, 255).astype(np.uint8)
-        real = (np.arange(len(self._rows)) < self._cells).reshape(-1, _ACROSS).repeat(CELL, 0).repeat(CELL, 1)
+        real = (np.arange(len(self._rows)) < self._cells).reshape(-1, _ACROSS).repeat(CELL, 1).repeat(CELL, 0)
         target = backend.upload(rgb), None, backend.upload(self._mosaic(studio.counted[view])[0] * real)
-        viewport, (reads, writes) = studio.viewport(camera, 1), self._runs(camera, CELL)
+        viewport, (reads, sources) = studio.viewport(camera, 1), self._runs(camera, CELL)
         layers = torch.zeros(7, *real.shape, device=backend.device)
         layers[3] = 1
         if len(front):
             image = studio.draw(backend.take(backdrop.table, backend.upload(front)), len(front), viewport)[1].image
             torch.index_select(image.view(-1, CELL), 0, reads, out=layers[:4].view(-1, CELL))
-        gain = self._mosaic(plate.gain, 1).repeat(CELL, 1).repeat(CELL, 2)
+        gain = self._mosaic(plate.gain, 1).repeat(CELL, 2).repeat(CELL, 1)
         torch.sub(backend.upload(self._mosaic(plate.color) * gain), layers[:3], out=layers[4:])
 
         small = camera.downscaled(GLANCE)
-        small_rgb = avg_pool2d(target[0].float(), GLANCE).round_().byte()
+        small_rgb = _halved(target[0].float()).round_().byte()
         small_target = small_rgb, None, target[2][::GLANCE, ::GLANCE].contiguous()
-        small_parts = avg_pool2d(layers, GLANCE), small_target, *self._runs(small, CELL // GLANCE)
+        small_parts = _halved(layers), small_target, *self._runs(small, CELL // GLANCE)
         self.levels = {
-            1: _Level(viewport, layers, target, reads, writes),
+            1: _Level(viewport, layers, target, reads, sources),
             GLANCE: _Level(studio.viewport(small, GLANCE), *small_parts),
         }
 
@@ -88,11 +88,14 @@ class Window:
         """That of the photometric loss, summed over pixels, by a drawing of the live splats through `viewport`."""
         own, backend, buffers, run = self.levels[level], self._studio.backend, self._studio.buffers, CELL // level
         weights = 1 - SSIM_WEIGHT, SSIM_WEIGHT
-        d_mosaic = backend.photometric_loss(self._laid(image, level), own.target, self._color, weights, buffers)[1]
-        torch.sum(d_mosaic[:3] * own.layers[4:], 0, out=d_mosaic[3])
-        d_mosaic[:3] *= own.layers[3]
-        d_runs = buffers.get("d_runs", image.numel() // run + 1, run).zero_()
-        return d_runs.index_copy_(0, own.writes, d_mosaic.view(-1, run))[:-1].view(image.shape)
+        d_laid = backend.photometric_loss(self._laid(image, level), own.target, self._color, weights, buffers)[1]
+        d_runs = buffers.get("mosaic", len(own.reads) + 1, run)  # the loss is done with it
+        d_runs[-1], d_mosaic = 0, d_runs[:-1].view(d_laid.shape)
+        torch.mul(d_laid[:3], own.layers[3], out=d_mosaic[:3])
+        torch.mul(d_laid[0], own.layers[4], out=d_mosaic[3])
+        d_mosaic[3].addcmul_(d_laid[1], own.layers[5]).addcmul_(d_laid[2], own.layers[6])
+        d_image = buffers.get("d_drawing", len(own.sources), run)
+        return torch.index_select(d_runs, 0, own.sources, out=d_image).view(image.shape)
 
     def errors(self, image: Tensor) -> np.ndarray:
         """A glance (H, W) of the largest error in any channel, from 0 to 1, given a drawing at that level."""
@@ -123,14 +126,22 @@ class Window:
         return np.ascontiguousarray(planes).reshape(len(planes), -1, _ACROSS * side)
 
     def _runs(self, camera: Camera, side: int) -> tuple[Tensor, Tensor]:
-        """Spare cells write to one run past the end."""
+        """`reads` and `sources`."""
         backend = self._studio.backend
         height, width = backend.padded_size(camera.height, camera.width)
         rows, columns = ((part - part.min()).reshape(-1, 1, _ACROSS) for part in (self._rows, self._columns))
         lines = np.arange(4)[:, None, None, None] * height + rows * side + np.arange(side)[:, None]
         reads = lines * (width // side) + columns
         real = np.arange(len(self._rows)).reshape(rows.shape) < self._cells
-        return backend.upload(reads.ravel()), backend.upload(np.where(real, reads, 4 * height * width // side).ravel())
+        sources = np.full(4 * height * width // side + 1, reads.size, np.int32)  # spare cells go to the one extra
+        sources[np.where(real, reads, -1).ravel()] = np.arange(reads.size, dtype=np.int32)
+        return backend.upload(reads.ravel()), backend.upload(sources[:-1])
+
+
+def _halved(planes: Tensor) -> Tensor:
+    """(C, H, W) as a glance. On a CPU, torch's own pooling takes ten times as long."""
+    sums = planes[:, ::2] + planes[:, 1::2]
+    return (sums[..., ::2] + sums[..., 1::2]).mul_(0.25)
 
 
 def windows_for(
