@@ -12,8 +12,11 @@ from importlib.util import find_spec
 from splatworks.errors import SplatworksError
 
 _ANSWER_SECONDS = 5
-# Ray reads these on import. By default it tries for minutes.
-_IMPATIENT = {
+# Ray reads these on import.
+_RAY_SETTINGS = {
+    # Under `uv run` it would upload the current folder, and have every worker install packages from the internet.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # It would try to connect for minutes.
     "RAY_NUM_REDIS_GET_RETRIES": "1",
     "RAY_py_gcs_connect_timeout_s": "10",
     "RAY_gcs_server_request_timeout_seconds": "10",
@@ -33,7 +36,7 @@ def connected(address: str) -> Iterator[None]:
         yield
         return
     address = (os.environ.get("RAY_ADDRESS") or address) if address == "auto" else address
-    for name, value in (_IMPATIENT | ({} if address == "auto" else _knock(address))).items():
+    for name, value in (_RAY_SETTINGS | ({} if address == "auto" else _knock(address))).items():
         os.environ.setdefault(name, value)
     import ray
 

@@ -12,11 +12,11 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from splatworks.cores import thread_limits
 from splatworks.errors import SplatworksError
 from splatworks.progress import log
 
 _CORES, _MEMORY = 4, 4 * 2**30  # the least for a worker without a GPU, where a node is divided
-_THREAD_LIMITS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"
 _CHECK_SECONDS = 120
 _SHARE = "Every node needs the input and the output on a shared file system, at the same paths."
 
@@ -35,7 +35,9 @@ class Place:
     def options(self) -> dict[str, Any]:
         """Ray's, for a process there. Libraries size their thread pools as they load, so the environment tells them."""
         # Idle OpenMP threads would spin on cores that the node's other workers need.
-        variables = dict.fromkeys(_THREAD_LIMITS, str(self.cores)) | {"GOMP_SPINCOUNT": "3000"}
+        variables = thread_limits(self.cores) | {"GOMP_SPINCOUNT": "3000"}
+        if not self.gpus:  # Ray would leave in sight those that the node keeps back, or has given to others
+            variables["CUDA_VISIBLE_DEVICES"] = ""
         strategy = NodeAffinitySchedulingStrategy(self.node, soft=False)
         return {"scheduling_strategy": strategy, "runtime_env": {"env_vars": variables}}
 
@@ -89,7 +91,7 @@ class Nodes:
         """A node that is lost meanwhile gets no verdict."""
         folder = next(path for path in (self._output, *self._output.absolute().parents) if path.is_dir())
         # A mount point without its file system is an empty folder, so something inside is looked for too.
-        paths = [*self._inputs, *(p for path in self._inputs if path.is_dir() for p in islice(path.iterdir(), 1))]
+        paths = [*self._inputs, *(inner for path in self._inputs for inner in islice(path.glob("*"), 1))]
         survey = _survey()
         with tempfile.NamedTemporaryFile(dir=folder, prefix=".partial-") as sign:
             arguments = [str(path.absolute()) for path in paths], sign.name
@@ -104,8 +106,13 @@ class Nodes:
                 self._faults[place.node] = fault_of(place.host, ray.get(answer), ours, folder)
             except RayError as error:
                 if any(node["Alive"] and node["NodeID"] == place.node for node in ray.nodes()):
-                    cause = str(error).strip().splitlines()[-1]
+                    cause = cause_of(error)
                     self._faults[place.node] = f"The node {place.host} cannot run a task ({cause}). Restart Ray on it."
+
+
+def cause_of(error: RayError) -> str:
+    """Ray's messages hold a traceback, or end with the reason."""
+    return str(error).strip().splitlines()[-1]
 
 
 def fault_of(host: str, theirs: dict[str, Any], ours: dict[str, Any], folder: Path) -> str | None:
