@@ -67,7 +67,7 @@ class Bench:
         self.views = [view for photo in self.training for view in views_of(photo)]
 
     def frames(self, photos, numbers):
-        return [pictures for _, pictures in self.rig.frames(list(map(camera_name, photos)), numbers)]
+        return [pictures for _, pictures in self.rig.take(list(map(camera_name, photos)), numbers).frames()]
 
     def encoding(self, kind=Encoding, **options):
         setup = Setup.of(Options(device="cpu", **options), [view.camera for view in self.views])

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from splatworks import SplatworksError
-from splatworks.capture import colmap_files, footage, limits
+from splatworks.capture import colmap_files, limits, recordings
 from splatworks.capture.datasets import open_dataset
 from splatworks.capture.rig import open_rig
 
@@ -118,7 +118,7 @@ def test_limits_that_take_too_long_to_reach(tmp_path, monkeypatch):
     monkeypatch.setattr(colmap_files, "MAX_POINTS", 2)
     with pytest.raises(SplatworksError, match="more than 2 points"):
         open_dataset(model(tmp_path / "model", "points3D.txt", b"1 0 0 0 0 0 0\n" * 3), need_images=False)
-    monkeypatch.setattr(footage, "MAX_FOLDER_FRAMES", 2)
+    monkeypatch.setattr(recordings, "MAX_FOLDER_FRAMES", 2)
     with pytest.raises(SplatworksError, match="more than 2 pictures"):
         open_rig(many(tmp_path / "cam0", 3, ".png").parent)
 

@@ -11,16 +11,23 @@ from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import islice
 from pathlib import Path
+from unittest.mock import Mock
 
+import cv2
 import pytest
 import stream_studio
+import torch
 
 import splatworks
 from splatworks import BatchError, SplatworksError
-from splatworks.capture import footage, rig
+from splatworks.capture.rig import Take
 from splatworks.cli import main
 from splatworks.jobs.batch import _names
+from splatworks.jobs.stream import processes
 from splatworks.jobs.stream.encoder import Encoder
+from splatworks.jobs.stream.flow import dis_flow
+from splatworks.jobs.stream.presets import Options, Setup
+from splatworks.jobs.stream.units import Units
 from splatworks.runs.cluster import Workers
 from splatworks.runs.cluster.whole_jobs import job_unit
 from splatworks.runs.folder import RunFolder
@@ -50,24 +57,76 @@ class Backwards(Workers):
             yield from super().outcomes(reversed(some))
 
 
-@pytest.mark.parametrize("claimed", [0, 100])
-def test_segments_in_any_order_make_the_same_file_whatever_length_is_claimed(
-    capture, video, tmp_path, monkeypatch, claimed
-):
+def test_segments_in_any_order_make_the_same_file(capture, video, tmp_path, monkeypatch):
     monkeypatch.setattr("splatworks.jobs.stream.job.open_workers", lambda *_, **__: nullcontext(Backwards()))
-    monkeypatch.setattr(rig.Rig, "length", lambda *_: claimed)
     assert splatworks.stream(capture, tmp_path, **STREAM).video.read_bytes() == video.read_bytes()
 
 
-def test_a_local_stream_grows_frame_by_frame_and_decodes_each_video_once(capture, tmp_path, monkeypatch):
-    change, read_frames, written, opened = Encoder.change, footage.read_frames, {}, []
+@pytest.fixture
+def helpers(monkeypatch):
+    """Streams are encoded by two processes. This lists the helper's."""
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr("splatworks.jobs.stream.job.local_processes", lambda _: 2)
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1])
+    threads = torch.get_num_threads(), cv2.getNumThreads()
+    yield started
+    assert all(process.poll() is not None for process in started)
+    assert (torch.get_num_threads(), cv2.getNumThreads()) == threads
+
+
+def test_a_helper_does_every_other_segment_and_the_file_is_the_same(capture, tmp_path, monkeypatch, helpers):
+    seek_point, here, options = Encoder.seek_point, [], STREAM | {"segment": 2}
+    monkeypatch.setattr(Encoder, "seek_point", lambda *given: here.append(given[1]) or seek_point(*given))
+    helped = splatworks.stream(capture, tmp_path / "helped", **options)
+    assert here == [1, 5] and len(helpers) == 1 and all(frame["seconds"] for frame in helped.report["frames"])
+    monkeypatch.setattr("splatworks.jobs.stream.job.local_processes", lambda _: 1)
+    assert helped.video.read_bytes() == splatworks.stream(capture, tmp_path / "alone", **options).video.read_bytes()
+
+
+def test_a_helper_ends_with_an_interrupt_and_may_be_killed(capture, video, tmp_path, monkeypatch, helpers, caplog):
+    change = Encoder.change
+
+    def changing(*given):
+        if len(helpers) == 1:
+            raise KeyboardInterrupt
+        helpers[-1].kill()
+        return change(*given)
+
+    monkeypatch.setattr(Encoder, "change", changing)
+    with pytest.raises(KeyboardInterrupt):
+        splatworks.stream(capture, tmp_path, **STREAM)
+    assert helpers[0].poll() is not None
+    assert splatworks.stream(capture, tmp_path, resume=True, **STREAM).video.read_bytes() == video.read_bytes()
+    assert len(helpers) == 2 and "could not do frames 4:7" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cores", "gigabytes", "frames", "flow", "count"),
+    [
+        (16, 64, 300, dis_flow, 8),
+        (16, 8, 300, dis_flow, 2),
+        (2, 64, 300, dis_flow, 1),
+        (16, 64, 9, dis_flow, 1),
+        (16, 64, 300, max, 1),
+    ],
+)
+def test_how_many_processes_encode_a_stream(monkeypatch, cores, gigabytes, frames, flow, count):
+    monkeypatch.setattr(processes, "usable_cores", lambda: cores)
+    monkeypatch.setattr(processes, "memory_bytes", lambda _: gigabytes * 2**30)
+    cameras, playback = stream_studio.cameras(27, 180, (640, 360)), Mock(recording=Mock(size=(640, 360)))
+    encoding = Mock(setup=Setup.of(Options(device="cpu", masks="fusion", flow=flow), cameras), cameras=cameras)
+    assert processes.local_processes(Units(encoding, Take([playback] * 27, range(frames)))) == count
+
+
+def test_a_local_stream_grows_frame_by_frame_and_does_not_seek_between_segments(capture, tmp_path, monkeypatch):
+    change, frames, written, starts = Encoder.change, Take.frames, {}, []
 
     def changing(self, number, *arguments):
-        written[number] = splatworks.open_stream(tmp_path / "video.gsv").numbers.stop, len(opened)
+        written[number] = splatworks.open_stream(tmp_path / "video.gsv").numbers.stop, len(starts)
         return change(self, number, *arguments)
 
     monkeypatch.setattr(Encoder, "change", changing)
-    monkeypatch.setattr(footage, "read_frames", lambda path: opened.append(path) or read_frames(path))
+    monkeypatch.setattr(Take, "frames", lambda take, *start: starts.append(start) or frames(take, *start))
     splatworks.stream(capture, tmp_path, **STREAM)
     assert written == {number: (number, written[2][1]) for number in (2, 3, 5, 6, 8)}
 
@@ -152,6 +211,24 @@ def test_addresses_that_lead_to_no_cluster_are_refused(capture, tmp_path, monkey
     assert "pip install 'splatworks[cluster]'" in refusal("auto") and not any(tmp_path.iterdir())
 
 
+def test_under_uv_run_workers_install_nothing():
+    script = """
+import sys
+from splatworks.runs.cluster import connection
+connection._knock = lambda _: {}
+
+def connect(*_):
+    from ray._private import worker
+    from ray._private.runtime_env import uv_runtime_env_hook
+    uv_runtime_env_hook._get_uv_run_cmdline = lambda: ["uv", "run", "splatworks"]
+    sys.exit(worker._maybe_modify_runtime_env(None, False) is not None)
+
+connection.chdir = connect  # the last step before connecting
+connection.connected("127.0.0.1:1").__enter__()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_local_run_does_not_import_ray(capture, tmp_path):
     call = f"splatworks.batch('stream', sys.argv[1:2], sys.argv[2], **{STREAM | {'frames': '0:2', 'steps': 2}})"
     script = f"import sys, splatworks; splatworks.stabilize; {call}; sys.exit('ray' in sys.modules)"
@@ -173,8 +250,15 @@ def test_nodes_are_divided_by_cores_gpus_and_memory(resources, on_gpus, most, co
     from splatworks.runs.cluster.nodes import places_on
 
     nodes = [
-        {"NodeID": i, "NodeManagerHostname": "", "Alive": True, "Resources": {"CPU": c, "GPU": g, "memory": m * 2**30}}
+        {
+            "NodeID": f"{i + 1:056}",
+            "NodeManagerHostname": "",
+            "Alive": True,
+            "Resources": {"CPU": c, "GPU": g, "memory": m * 2**30},
+        }
         for i, (c, g, m) in enumerate(resources)
     ]
     places = places_on([*nodes, nodes[0] | {"Alive": False}], on_gpus, most)
     assert [place.cores for place in places] == cores and {place.gpus for place in places} == {on_gpus}
+    hidden = {place.options["runtime_env"]["env_vars"].get("CUDA_VISIBLE_DEVICES") for place in places}
+    assert hidden == {None if on_gpus else ""}

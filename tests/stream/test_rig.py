@@ -1,6 +1,7 @@
 """Finding several cameras' footage and calibration, and reading their frames in step."""
 
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -11,8 +12,10 @@ from untidy import litter, on_disk, save
 
 from splatworks import SplatworksError
 from splatworks.capture.colmap import write_colmap
+from splatworks.capture.recordings import Playback
 from splatworks.capture.rig import calibration, open_rig
-from splatworks.formats.video import write_video
+from splatworks.formats.video import ENCODER_OPTIONS, write_video
+from splatworks.formats.video_track import Track
 from splatworks.runs.settings import frame_range
 
 CAMERAS = stream_studio.cameras(3, 60, (64, 48))
@@ -26,7 +29,7 @@ def film(folder, name, frames=6, fps=30, size=(64, 48)):
 
 
 def ticks(rig, frames=None):
-    found = rig.frames(list(rig.footage), frame_range(frames))
+    found = rig.take(list(rig.recordings), frame_range(frames)).frames()
     return {number: [round(picture.rgb.mean() / 20) for picture in pictures] for number, pictures in found}
 
 
@@ -45,7 +48,30 @@ def test_frames_come_in_step(folder, caplog):
 
 def test_a_short_video_ends_the_stream_and_is_named(folder, caplog):
     film(folder, "cam01", frames=4)
-    assert len(ticks(open_rig(folder))) == open_rig(folder).length(NAMES) == 4 and "cam01.mp4 ended" in caplog.text
+    assert len(ticks(open_rig(folder))) == 4 and "cam01.mp4 ended" in caplog.text
+
+
+def test_a_take_seeks_and_gives_the_pictures_of_an_unbroken_reading(folder, monkeypatch):
+    monkeypatch.setitem(ENCODER_OPTIONS["libx264"]["standard"], "g", "8")
+    for name, fps in zip(NAMES, (30, 45, 30), strict=True):
+        pictures = (stream_studio.picture(CAMERAS[0], [stream_studio.CIRCLING], i) for i in range(3 * fps))
+        write_video(folder / f"{name}.mp4", pictures, fps=fps)
+    take = open_rig(folder, offsets="cam02=0.2").take(NAMES, range(3, 1000))
+    unbroken, decoded, decode = dict(take.frames()), [], Track.decode
+    assert list(unbroken) == list(take.numbers) == list(range(3, 84))
+    monkeypatch.setattr(Track, "decode", lambda *given: (decoded.append(1) or frame for frame in decode(*given)))
+    for start in 3, 4, 41, 83:
+        decoded.clear()
+        number, pictures = next(take.frames(start))
+        assert number == start and len(decoded) <= 3 * 12
+        np.testing.assert_array_equal([p.rgb for p in pictures], [p.rgb for p in unbroken[start]])
+
+
+def test_a_video_with_more_frames_than_its_rate_says_is_read_far_enough(folder):
+    film(folder, "cam01", frames=24, fps=120)
+    slow = replace(open_rig(folder).recordings["cam01"], rate=Fraction(10))
+    playback = Playback(slow, Fraction(30), 0.0, 5)
+    assert [round(picture.rgb.mean() / 20) for picture in playback.pictures(range(playback.stop))] == [0, 1, 2, 3, 4]
 
 
 def test_a_faster_camera_gives_its_nearest_frames(folder, caplog):

@@ -79,8 +79,11 @@ def score_stream(
     buffers, covered = backend.buffers(), [coverage(photo) for photo in photos]
     before: dict[Photo, tuple[np.ndarray, np.ndarray]] = {}
     frames, by_photo = [], {photo: list[ViewScore]() for photo in photos}
-    with progress.task("Scoring", len(numbers)) as update:
-        for number, pictures in rig.posed_as(photos).frames([camera_name(photo) for photo in photos], numbers):
+    take = rig.posed_as(photos).take([camera_name(photo) for photo in photos], numbers)
+    if not take.numbers:
+        raise SplatworksError(f"{rig.path} ends before frame {numbers.start}. Give the footage that the stream is of.")
+    with progress.task("Scoring", len(take.numbers)) as update:
+        for number, pictures in take.frames():
             scene, views, in_time = FrameScene(stream.frame(number), backend), [], []
             for photo, picture in zip(photos, map(within, pictures, covered), strict=True):
                 rendered, pixels = np.ascontiguousarray(photograph(scene, photo)), over_white(picture)
@@ -96,8 +99,6 @@ def score_stream(
                 raise SplatworksError(f"The masks of the cameras to score in {rig.path} are all black. White counts.")
             frames.append(FrameScore(number, *means(views), *map(_mean, zip(*in_time, strict=True))))
             update(len(frames))
-    if not frames:
-        raise SplatworksError(f"{rig.path} ends before frame {numbers.start}. Give the footage that the stream is of.")
     views = [ViewScore(camera_name(photo), *means(own)) for photo, own in by_photo.items() if own]
     moving, flicker = _mean([frame.moving_psnr for frame in frames]), _mean([frame.flicker for frame in frames])
     return StreamScores(*means(views), views, moving, flicker, frames)

@@ -25,6 +25,7 @@ from splatworks.jobs.stream.presets import Options, Setup
 from splatworks.jobs.stream.studio import Studio
 from splatworks.runs.costs import Stopwatch
 from splatworks.runs.photos import photos_of
+from splatworks.threads import in_threads
 
 LOOK_AHEAD = 3  # frames that are read before the first is written, to tell what moves in it
 
@@ -93,10 +94,12 @@ class Encoding:
     def cut(self, pictures: Sequence[Picture]) -> list[Picture]:
         """Each view's picture at the working size."""
         by_photo = dict(zip(photos_of(self.views), pictures, strict=True))
-        return [
-            cut_view(view, camera.width, camera.height, partial(shrink, by_photo[view.photo]))
-            for view, camera in zip(self.views, self.cameras, strict=True)
-        ]
+
+        def cut(index: int) -> Picture:
+            view, camera = self.views[index], self.cameras[index]
+            return cut_view(view, camera.width, camera.height, partial(shrink, by_photo[view.photo]))
+
+        return in_threads(cut, range(len(self.views)))
 
 
 def encode_stream(

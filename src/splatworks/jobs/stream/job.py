@@ -1,6 +1,5 @@
 """The stages of `stream`, in order."""
 
-import zlib
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -8,36 +7,29 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from splatworks.capture.colmap import write_colmap
-from splatworks.capture.datasets import split
-from splatworks.capture.lenses import prepare_lenses
-from splatworks.capture.rig import Offsets, Rig, calibration, camera_name, find_calibration, open_rig
-from splatworks.capture.types import Photo
+from splatworks.capture.rig import Offsets, open_rig
 from splatworks.errors import SplatworksError, file_errors
-from splatworks.formats.gsv import Packet, Stream, write_gsv
-from splatworks.formats.gsv.packets import Kind
+from splatworks.formats.gsv import write_gsv
 from splatworks.formats.gsv.writer import append_gsv
 from splatworks.geometry.camera import Camera
 from splatworks.jobs.stream.design import StreamDesign
 from splatworks.jobs.stream.encoding import Encoding
 from splatworks.jobs.stream.flow import FlowEstimator, dis_flow
 from splatworks.jobs.stream.folder import StreamFolder
+from splatworks.jobs.stream.inputs import PosedRig
 from splatworks.jobs.stream.presets import Options, Setup
+from splatworks.jobs.stream.processes import local_processes
 from splatworks.jobs.stream.reporting import score_and_report
 from splatworks.jobs.stream.splicing import Splicer
 from splatworks.jobs.stream.units import Units
 from splatworks.kernels import devices
 from splatworks.progress import log
 from splatworks.runs.cluster import Unit, Workers, open_workers
+from splatworks.runs.cluster.helpers import WithHelpers
 from splatworks.runs.costs import Stopwatch
-from splatworks.runs.folder import RunFolder
-from splatworks.runs.photos import photos_of, tell_if_narrowed, tell_left_out, training_views
-from splatworks.runs.resuming import is_finished, save_start, saved_start
-from splatworks.runs.settings import Frames, fingerprint, frame_range
-
-_BLANK = 8  # levels of 255 between a picture's darkest and brightest pixels
+from splatworks.runs.resuming import is_finished
+from splatworks.runs.settings import Frames, frame_range
 
 
 @dataclass(frozen=True)
@@ -113,41 +105,17 @@ def stream(
             given = quality, device, seed, steps, max_splats, downscale, sh_degree, exposure, segment, compression
             options = workers.result(Unit("the options' check", Options, own=(*given, masks, flow, design)))
         with clock.stage("poses"):
-            rig = open_rig(source, offsets=offsets, fps=fps)
-            posed = calibration(rig) or find_calibration(rig, numbers, run.path, seed)
-            rig, (train, held_out) = rig.posed_as(posed.photos), split(posed, holdout)
-            prepare_lenses(posed.photos)
-            views, names = training_views(train, source), [camera_name(photo) for photo in train]
-            tell_left_out(posed.left_out)
-            tell_if_narrowed([file for name in names for file in rig.footage[name].files[:1]])
-            _check_first_frames(rig, train, held_out, numbers)
+            posed = PosedRig.of(open_rig(source, offsets=offsets, fps=fps), numbers, holdout, run.path, seed)
         with clock.stage("kernels"):
-            setup, settings = workers.result(Unit("the presets", _setup, own=(options, [v.camera for v in views])))
-        settings |= {"frames": f"{numbers.start}:{'' if frames is None else numbers.stop}", "fps": float(rig.fps)}
-        settings["offsets"] = {name: value for name, value in rig.offsets.items() if value}
-        settings["training_cameras"] = fingerprint(
-            train, [(rig.footage[name].length, rig.footage[name].bytes) for name in names]
-        )
-        if is_finished(run, settings, resume):
-            return _result(run)
-
-        saved, encoding = _saved(run, settings, resume, numbers.start), Encoding(setup, posed, views, clock)
-        working, recipe = encoding.cameras[0], setup.recipe
-        expected = max(1, min(numbers.stop, rig.length(names)) - numbers.start)
-        log.info(
-            "Encoding %d frames from %d cameras (%d held out) at %d x %d, on the %s. The first takes %d steps for up "
-            "to %d splats of SH degree %d.", expected, len(train), len(held_out), working.width, working.height,
-            "CPU" if settings["device"] == "cpu" else "GPU", recipe.steps, recipe.max_splats, recipe.sh_degree,
-        )  # fmt: skip
-        seconds = _encode(run, workers, Units(encoding, rig, numbers), settings, *saved, expected)
-
-        facts = {"path": source, "kind": posed.kind, "training_cameras": len(train), "held_out_cameras": len(held_out)}
-        facts |= {"working_size": f"{working.width} x {working.height}", "left_out": posed.left_out}
-        sections = {"settings": settings, "capture": facts}
-        scored = run, sections, rig, photos_of(views), held_out, setup.backend, clock.seconds, seconds
-        workers.result(Unit("the scores", score_and_report, own=scored))
-    run.finish()
-    return _result(run)
+            cameras = [view.camera for view in posed.views]
+            setup, settings = workers.result(Unit("the presets", _setup, own=(options, cameras)))
+        settings |= {"frames": f"{numbers.start}:{'' if frames is None else numbers.stop}"} | posed.settings
+        if not is_finished(run, settings, resume):
+            _encode(run, workers, posed, Encoding(setup, posed.capture, posed.views, clock), numbers, settings, resume)
+            run.finish()
+    report = run.read_report()
+    scores = report.get("held_out") or {}
+    return Streamed(run.path, run.video, report["summary"]["frames"], scores.get("psnr"), scores.get("ssim"), report)
 
 
 def _setup(options: Options, cameras: list[Camera]) -> tuple[Setup, dict[str, Any]]:
@@ -156,64 +124,39 @@ def _setup(options: Options, cameras: list[Camera]) -> tuple[Setup, dict[str, An
     return setup, setup.settings
 
 
-def _check_first_frames(rig: Rig, train: list[Photo], held_out: list[Photo], numbers: range) -> None:
-    """Refuse now what would otherwise fail only after training, or after all of the encoding."""
-    pictures = rig.first([camera_name(photo) for photo in (*train, *held_out)], numbers)
-    if all(np.ptp(picture.rgb[:, ::4, ::4], axis=(1, 2)).max() < _BLANK for picture in pictures[: len(train)]):
-        raise SplatworksError(
-            f"Frame {numbers.start} of {rig.path} is blank, and the scene is built from the first frame. "
-            "Start later with --frames."
-        )
-    if held_out and all(picture.mask is not None and not picture.mask.any() for picture in pictures[len(train) :]):
-        raise SplatworksError(f"The held-out cameras of {rig.path} have all-black masks. White marks what counts.")
-
-
-def _saved(run: RunFolder, settings: dict[str, Any], resume: bool, first: int) -> tuple[Packet | None, Stream | None]:
-    """What a resumed run has so far: its first-frame model, and the intact part of its file."""
-    if (saved := saved_start(run, settings, resume)) is None:
-        save_start(run, settings, {})
-    if not (saved and "model" in saved):
-        return None, None
-    model = Packet(Kind.MODEL, first, saved["model"].tobytes())
-    if not run.video.exists() or run.video.stat().st_mtime_ns == saved["overwritten"]:
-        return model, None
-    written = Stream(run.video)
-    written.verify()
-    return model, written if written.entries[0].checksum == zlib.crc32(model.payload) else None
-
-
-def _save_model(run: RunFolder, settings: dict[str, Any], model: Packet) -> None:
-    """An overwritten run's file stays until the first frame is ready. It may have this model, so its time is noted."""
-    overwritten = np.array(run.video.stat().st_mtime_ns if run.video.exists() else -1)
-    save_start(run, settings, {"model": np.frombuffer(model.payload, np.uint8), "overwritten": overwritten}, anew=False)
-
-
 def _encode(
     run: StreamFolder,
     workers: Workers,
-    units: Units,
+    posed: PosedRig,
+    encoding: Encoding,
+    numbers: range,
     settings: dict[str, Any],
-    model: Packet | None,
-    written: Stream | None,
-    expected: int,
-) -> dict[int, float]:
-    """Start or continue the file. Returns the seconds that each new frame took."""
+    resume: bool,
+) -> None:
+    """Start or continue the file, and report on it."""
+    (model, written), clock = run.begin(settings, resume, numbers.start), encoding.clock
+    with clock.stage("pictures"):
+        units = Units(encoding, posed.rig.take(posed.names, numbers))
+    size, recipe = f"{encoding.cameras[0].width} x {encoding.cameras[0].height}", encoding.setup.recipe
+    log.info(
+        "Encoding %d frames from %d cameras (%d held out) at %s, on the %s. The first takes %d steps for up to %d "
+        "splats of SH degree %d.", len(units.take.numbers), len(posed.train), len(posed.held_out), size,
+        "CPU" if settings["device"] == "cpu" else "GPU", recipe.steps, recipe.max_splats, recipe.sh_degree,
+    )  # fmt: skip
     if model is None:
         model = workers.result(Unit("the first frame", Units.model, (units,), (run.checkpoint,)))
-        _save_model(run, settings, model)
-    splicer = Splicer(run, units, model, written)
-    with closing(splicer.packets(workers, expected)) as packets:
+        run.keep_model(settings, model)
+
+    splicer, processes = Splicer(run, units, model, written), local_processes(units) if workers.is_local else 1
+    with closing(splicer.packets(WithHelpers(processes, clock) if processes > 1 else workers)) as packets:
         if written is None:
             run.drop_scan()
-            write_colmap(run.cameras, units.encoding.capture.photos)
-            write_gsv(run.video, chain([model], packets), fps=units.rig.fps, overwrite=True)
+            write_colmap(run.cameras, posed.capture.photos)
+            write_gsv(run.video, chain([model], packets), fps=posed.rig.fps, overwrite=True)
         elif not written.finished:
             log.info("Continuing from frame %d.", written.numbers.stop)
             append_gsv(run.video, packets, written.entries[-1].end)
-    return splicer.seconds
 
-
-def _result(run: RunFolder) -> Streamed:
-    report = run.read_report()
-    scores = report.get("held_out") or {}
-    return Streamed(run.path, run.video, report["summary"]["frames"], scores.get("psnr"), scores.get("ssim"), report)
+    sections = {"settings": settings, "capture": posed.facts | {"working_size": size}}
+    scored = run, sections, posed, encoding.setup.backend, clock, clock.seconds, splicer.timing
+    workers.result(Unit("the scores", score_and_report, own=scored))

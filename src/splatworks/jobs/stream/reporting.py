@@ -1,14 +1,15 @@
 """The reports of a stream. Every score, size and picture comes from the saved file."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from splatworks.capture.rig import Rig, camera_name
+from splatworks.capture.rig import camera_name
 from splatworks.capture.types import Photo, Picture
 from splatworks.formats.gsv import Stream
 from splatworks.formats.gsv.packets import LEAD_BYTES
+from splatworks.jobs.stream.inputs import PosedRig
+from splatworks.jobs.stream.splicing import Timing
 from splatworks.kernels.backend import Backend
 from splatworks.report import Figure, Plot, write_report
 from splatworks.runs.costs import Stopwatch
@@ -22,15 +23,17 @@ from splatworks.runs.streams import FrameScene
 def score_and_report(
     run: RunFolder,
     sections: dict[str, Any],
-    rig: Rig,
-    train: Sequence[Photo],
-    held_out: Sequence[Photo],
+    posed: PosedRig,
     backend: Backend,
+    clock: Stopwatch,
     stage_seconds: dict[str, float],
-    frame_seconds: dict[int, float],
+    timing: Timing,
 ) -> None:
-    """Score the held-out cameras, or with none a few of the others, and write both reports."""
-    stream, clock = Stream(run.video), Stopwatch()
+    """Score the held-out cameras, or with none a few of the others, and write both reports.
+
+    `stage_seconds` are the whole run's so far, which a cluster's worker does not have on its own `clock`.
+    """
+    stream, train, held_out = Stream(run.video), posed.train, posed.held_out
     clock.seconds |= stage_seconds
     numbers, shown = stream.numbers, photos_to_show(train, held_out)
     role, figures = "held out" if held_out else "trained on", []
@@ -44,12 +47,12 @@ def score_and_report(
             figures.append(Figure(f"{camera_name(photo)} ({role}), frame {scene.frame.number}", panels))
 
     with clock.stage("scoring"):
-        scores = score_stream(stream, numbers, rig, held_out or shown, backend, keep_figure)
+        scores = score_stream(stream, numbers, posed.rig, held_out or shown, backend, keep_figure)
     sizes = np.array([stream.entry(number).length + LEAD_BYTES for number in numbers])
-    seconds = [frame_seconds.get(number, np.nan) for number in numbers]
+    seconds = [timing.frames.get(number, np.nan) for number in numbers]
     summary = held_out_summary(scores) | {"moving_pixels_psnr": scores.moving_psnr} if held_out else {}
     summary |= {"frames": len(numbers), "first_model_bytes": stream.entries[0].end, "mean_frame_bytes": sizes.mean()}
-    summary["mean_frame_seconds"] = np.nanmean(seconds) if frame_seconds else None
+    summary["mean_frame_seconds"] = timing.passed / len(timing.frames) if timing.frames else None
     report = report_of("stream", summary, sections, clock) | {"sizes": {run.video.name: run.video.stat().st_size}}
     report["held_out"] = scores if held_out else None
     report["frames"] = [

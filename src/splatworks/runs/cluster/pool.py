@@ -15,7 +15,7 @@ from ray.exceptions import RayError
 
 from splatworks.errors import SplatworksError
 from splatworks.progress import log
-from splatworks.runs.cluster.nodes import Nodes, Place
+from splatworks.runs.cluster.nodes import Nodes, Place, cause_of
 from splatworks.runs.cluster.units import Meanwhile, T, Unit, Workers
 from splatworks.runs.cluster.worker import News, Worker, packed, unpacked
 from splatworks.runs.costs import Stopwatch
@@ -40,6 +40,8 @@ class _Hand:
 class Pool(Workers):
     """Workers start when there is a unit for them, and last until `close`."""
 
+    is_local = False
+
     def __init__(self, nodes: Nodes, clock: Stopwatch) -> None:
         self._nodes, self._clock, self._actors = nodes, clock, ray.remote(Worker)
         self._places, self._looked = nodes.places(), time.monotonic()
@@ -47,15 +49,17 @@ class Pool(Workers):
         self._false_starts, self._losses = Counter[Place](), Counter[Unit[Any]]()
         self._waiting: deque[Unit[Any]] = deque()
         self._stored: dict[int, tuple[Any, ray.ObjectRef]] = {}
-        self._told: set[str] = set()
+        self._told, self._last_loss = set[str](), ""
 
     @property
     def count(self) -> int:
         return len(self._places)
 
     def close(self) -> None:
-        for hand in list(self._hands):
-            self._dismiss(hand)
+        """No worker is left on the list even if this is interrupted: a later call to Ray would start a cluster."""
+        hands, self._hands = self._hands, []
+        for hand in hands:
+            ray.kill(hand.actor)
 
     def outcomes(
         self, units: Iterable[Unit[T]], meanwhile: Meanwhile = None
@@ -91,8 +95,8 @@ class Pool(Workers):
         self._places = [place for place in self._places if self._false_starts[place] < ATTEMPTS]
         if not (self._places or self._hands):
             raise SplatworksError(
-                "The cluster has no node left that can start a worker. Look at `ray status` and Ray's logs, "
-                "and then add --resume, with or without --cluster."
+                f"The cluster has no node left that can start a worker{self._last_loss}. Look at `ray status` and "
+                "Ray's logs, and then add --resume, with or without --cluster."
             )
         if everywhere:
             self._tell_once("Waiting for a worker to start. Other jobs may be holding the cluster's cores or GPUs.")
@@ -109,7 +113,8 @@ class Pool(Workers):
             self._stored = {
                 id(each): self._stored.get(id(each)) or (each, ray.put(packed(each))) for each in unit.shared
             }
-            shared = [self._stored[id(each)][1] for each in unit.shared]
+            stored = [self._stored[id(each)][1] for each in unit.shared]
+            shared = [(each.hex(), partial(_fetched, each)) for each in stored]
             hand.news = hand.actor.start.remote(packed((unit.work, unit.own)), shared)
             self._hands.remove(hand)
             self._hands.append(hand)
@@ -119,7 +124,8 @@ class Pool(Workers):
         assert hand.news
         try:
             news: News = ray.get(hand.news)
-        except RayError:
+        except RayError as loss:
+            self._last_loss = f" (on {hand.place.host}: {cause_of(loss)})"
             return self._lose(hand)
         for level, text, progress in news.records:
             if not progress:
@@ -164,6 +170,10 @@ class Pool(Workers):
         if text not in self._told:
             self._told.add(text)
             log.log(level, "%s", text)
+
+
+def _fetched(stored: ray.ObjectRef) -> bytes:
+    return ray.get(stored)
 
 
 def _given(result: T, error: Exception | None) -> T:

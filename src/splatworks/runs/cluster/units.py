@@ -33,6 +33,8 @@ class Unit(Generic[T]):
 class Workers:
     """Does units in this process, one after another. A cluster overrides `outcomes`."""
 
+    is_local = True
+
     @property
     def count(self) -> int:
         """How many units can run at once."""
@@ -49,7 +51,7 @@ class Workers:
         for unit in units:
             yield unit, unit.do
 
-    def results(self, units: Iterable[Unit[T]], meanwhile: Meanwhile = None) -> Iterator[tuple[Unit[T], T]]:
+    def results(self, units: Iterable[Unit[T]], meanwhile: Meanwhile = None) -> Generator[tuple[Unit[T], T]]:
         """As `outcomes`, until a unit fails. The error is that of the first in order, after all before it are done."""
         unfinished, errors = list[Unit[T]](), dict[Unit[T], Exception]()
 

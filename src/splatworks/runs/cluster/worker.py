@@ -1,20 +1,18 @@
-"""A worker's process, and what passes between it and the driver."""
+"""A worker's process, on a cluster or on this machine, and what passes between it and the driver."""
 
 import functools
 import io
 import logging
 import os
 import pickle
+import sys
 import traceback
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-
-import ray
-from ray import cloudpickle
 
 from splatworks.errors import SplatworksError
 from splatworks.kernels import devices
@@ -22,6 +20,8 @@ from splatworks.kernels.backend import Backend
 from splatworks.progress import log
 from splatworks.runs.costs import Stopwatch
 
+Parcel = tuple[str, Callable[[], bytes]]
+"""A shared argument's key, and how to get it packed. That is called only if the worker's last unit lacked the key."""
 _NEWS_SECONDS = 0.5
 _clock: Stopwatch | None = None  # set in a worker's process
 
@@ -41,18 +41,24 @@ class News:
     outcome: bytes | None
 
 
-class _Packer(cloudpickle.CloudPickler):
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Backend):
-            return _own_backend, (value.device.type,)
-        if isinstance(value, Stopwatch):
-            return _own_clock, ()
-        return super().reducer_override(value)
+@functools.cache
+def _packer(base: Any) -> Any:
+    class Packer(base):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, Backend):
+                return _own_backend, (value.device.type,)
+            if isinstance(value, Stopwatch):
+                return _own_clock, ()
+            return NotImplemented if base is pickle.Pickler else super().reducer_override(value)
+
+    return Packer
 
 
 def packed(value: Any) -> bytes:
     """For another of the job's processes, which unpacks it. These bytes never reach a file of ours."""
-    _Packer(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+    by_value = sys.modules.get("ray.cloudpickle")  # it also sends functions that a worker cannot import
+    packer = _packer(by_value.CloudPickler if by_value else pickle.Pickler)
+    packer(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
     return buffer.getvalue()
 
 
@@ -71,11 +77,16 @@ class _Elsewhere:
 
 @functools.cache
 def _own_backend(device: str) -> Backend | _Elsewhere:
-    if _clock is None:
+    if not is_worker():
         return _Elsewhere(device)
     backend = devices.choose(device)
     backend.prepare(training=True)
     return backend
+
+
+def is_worker() -> bool:
+    """Whether this process is one."""
+    return _clock is not None
 
 
 def _own_clock() -> Stopwatch:
@@ -92,7 +103,7 @@ class _Recorder(logging.Handler):
 
 
 class Worker:
-    """A Ray actor. It does one unit at a time on a second thread, so that it can be asked for news meanwhile."""
+    """It does one unit at a time on a second thread, so that it can be asked for news meanwhile."""
 
     def __init__(self, level: int, folder: str) -> None:
         global _clock
@@ -106,7 +117,7 @@ class Worker:
         with suppress(OSError):  # only relative paths need it, and the node was seen to have those
             os.chdir(folder)
 
-    def start(self, call: bytes, shared: list[ray.ObjectRef]) -> News:
+    def start(self, call: bytes, shared: list[Parcel]) -> News:
         """`call` is a unit's work and own arguments."""
         self._items, self._outcome = 0, self._thread.submit(self._do, call, shared)
         return News([], 0, None)
@@ -118,13 +129,13 @@ class Worker:
         records = self._recorder.records
         return News([records.popleft() for _ in range(len(records))], self._items, outcome)
 
-    def _do(self, call: bytes, shared: list[ray.ObjectRef]) -> bytes:
+    def _do(self, call: bytes, shared: list[Parcel]) -> bytes:
         self._clock.seconds.clear()
         try:
-            self._shared = {key: self._shared[key] for each in shared if (key := each.hex()) in self._shared}
-            self._shared |= {each.hex(): unpacked(ray.get(each)) for each in shared if each.hex() not in self._shared}
+            self._shared = {key: self._shared[key] for key, _ in shared if key in self._shared}
+            self._shared |= {key: unpacked(fetch()) for key, fetch in shared if key not in self._shared}
             work, own = unpacked(call)
-            result = work(*(self._shared[each.hex()] for each in shared), *own)
+            result = work(*(self._shared[key] for key, _ in shared), *own)
             if isinstance(result, Iterator):
                 result = iter([self._counted(item) for item in result])
             return packed((result, None, self._clock.seconds))
