@@ -32,8 +32,8 @@ def levels_for(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             starts = np.unique([0, *ordered.searchsorted((levels[1:] + levels[:-1]) / 2)])
             levels = np.add.reduceat(ordered, starts) / np.diff(starts, append=len(ordered))
     borders = (levels[1:] + levels[:-1]) / 2
-    codes = np.concatenate(in_threads(lambda rows: borders.searchsorted(numbers[rows]), blocks(len(numbers))))
-    return np.pad(levels, (0, _LEVELS - len(levels)), "edge").astype(np.float32), codes.astype(np.uint8)
+    codes = in_threads(lambda rows: borders.searchsorted(numbers[rows]).astype(np.uint8), blocks(len(numbers)))
+    return np.pad(levels, (0, _LEVELS - len(levels)), "edge").astype(np.float32), np.concatenate(codes)
 
 
 def palette_for(vectors: np.ndarray, weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
