@@ -1,4 +1,4 @@
-"""Distances between triangle meshes, what cameras see of one, and pictures of it."""
+"""Distances between triangle meshes, and what cameras see of one."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The figures of docs/scanning.md: python benchmarks/scan.py DATA SYNTHETIC [--only NAME ...].
+"""The figures of `scan`: python benchmarks/scan.py DATA SYNTHETIC [--only NAME ...].
 
 DATA holds the real captures, and SYNTHETIC those that turntable_captures.py wrote. Keep the machine idle.
 """

@@ -11,7 +11,9 @@ from capture.turning import HIGH, LOW, backdrop, errors, motion, photo, seen_fro
 from splatworks.capture.start_points import start_points
 from splatworks.capture.turntable import pose_turntable
 from splatworks.capture.turntable.charuco import STANDARD_BOARD
+from splatworks.capture.turntable.solve import solve
 from splatworks.errors import SplatworksError
+from splatworks.geometry.rigid import moved
 
 # A whole turn in uneven steps that ends where it began, and from higher up a partial one the other way.
 DEGREES = [*np.arange(0, 360, 20) + np.random.default_rng(0).uniform(-4, 4, 18) * (np.arange(18) > 0), 360]
@@ -88,6 +90,31 @@ def test_an_object_turned_by_hand_gets_its_own_poses(tmp_path):
     assert not turntable.on_axis
     assert set(turntable.stands.values()) == {0}
     assert max(errors(turntable, cameras)[:2]) < 1
+
+
+def test_a_long_capture_by_two_cameras_in_turn_is_fitted_on_a_few_photos(tmp_path, monkeypatch):
+    degrees = np.repeat([*range(0, 39, 3), 36, 36, *range(39, 66, 3)], 2)  # with a pause
+    stands = [LOW, HIGH] * (len(degrees) // 2)
+    cameras = [seen_from(stand, motion(angle)) for stand, angle in zip(stands, degrees, strict=True)]
+    source = turning.write(tmp_path, [photo(camera, backdrop(s)) for camera, s in zip(cameras, stands, strict=True)])
+    monkeypatch.setattr("splatworks.capture.turntable.keys.ENOUGH_KEYS", 16)
+    monkeypatch.setattr("splatworks.capture.turntable.run_child", lambda _, __, **arguments: solve(**arguments))
+    turntable = pose_turntable(source, tmp_path / "run", seed=0)
+    assert list(turntable.stands.values()) == [0, 1] * (len(degrees) // 2)
+    assert errors(turntable, cameras)[0] < 1
+    tracks = turntable.capture.points.tracks
+    assert len(np.unique(tracks.photo)) < 0.5 * len(degrees)
+    poses = np.array([own.cam_from_world for own in turntable.capture.photos])[tracks.photo]
+    local, (focal, *middle) = (
+        moved(poses, turntable.capture.points.xyz[tracks.point]),
+        turntable.capture.photos[0].lens.params[:3],
+    )
+    assert np.median(np.abs(focal * local[:, :2] / local[:, 2:] + middle - tracks.xy)) < 0.5
+
+    monkeypatch.setattr("splatworks.capture.turntable.solve.MAX_TURNTABLE_VIEWS", 10)
+    (tmp_path / "run" / "work" / "poses" / "turntable.json").unlink()
+    with pytest.raises(SplatworksError, match="more than 10 photos that differ much from their neighbours"):
+        pose_turntable(source, tmp_path / "run", seed=0)
 
 
 def test_the_background_tells_how_the_camera_shook(tmp_path):

@@ -1,6 +1,7 @@
 """The bundle adjustment recovers known spins, and boards are named, printed and told apart."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from splatworks.capture.turntable.stands import spin_of
 from splatworks.capture.types import Tracks
 from splatworks.errors import SplatworksError
 from splatworks.jobs.board import board
+
+POOL = ThreadPoolExecutor(2)
 
 
 def ring(shake, slide):
@@ -38,7 +41,7 @@ def test_adjustment_leaves_a_bas_relief_and_learns_the_wobble(shake, slide):
     start.angle *= 0.9
     start.lenses[0, 0] *= 0.9
     fit = Fit(start, xyz, tracks, Priors(start.lenses, np.array([[0.7, 0, 0, 0]]), np.ones(3)))
-    fit = adjust(adjust(fit, 15, least_noise=2), 25)
+    fit = adjust(adjust(fit, 15, POOL, least_noise=2), 25, POOL)
     assert np.degrees(np.ptp(fit.spin.angle - truth.angle)) < 0.6
     assert fit.spin.focal == pytest.approx(3000, rel=0.02)
     assert fit.noise() == pytest.approx(0.2, rel=0.2)
@@ -61,11 +64,11 @@ def planes(own):
 @pytest.mark.parametrize("shape", [(7, 7), (24, 20)])
 def test_a_foreign_board_is_not_the_standard_one(shape):
     foreign = Board(*shape, 0.03, 0.023, "4X4_250")
-    assert BoardFinder.among([STANDARD_BOARD], planes(foreign)) is None
+    assert BoardFinder.among([STANDARD_BOARD], planes(foreign), POOL) is None
 
 
 def test_the_dictionary_of_a_named_board_is_found():
-    finder = BoardFinder.among(parse_board("5x8:30:22"), planes(Board(5, 8, 0.03, 0.022, "6X6_250")))
+    finder = BoardFinder.among(parse_board("5x8:30:22"), planes(Board(5, 8, 0.03, 0.022, "6X6_250")), POOL)
     corners = finder.corners(planes(finder.board)[0]).xy
     assert finder.board.dictionary == "6X6_1000"
     assert len(corners) == 28

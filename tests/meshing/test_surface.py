@@ -5,8 +5,8 @@ import pytest
 from solids import BOUNDS, UP, Box, Sphere, is_closed, views_of, volume_of
 
 from splatworks.errors import SplatworksError
+from splatworks.geometry.neighbours import groups
 from splatworks.meshing import extract_surface, fuse, near_surface
-from splatworks.meshing.cleaning import groups
 
 HEIGHT = -0.31
 BLOCK = Box((-0.3, 0, 0), (0.3, 0.35, 0.31))
@@ -29,7 +29,7 @@ def rim(mesh):
 
 def test_two_objects_stay_and_the_platter_and_crumbs_go(volume):
     mesh = extract_surface(volume, up=UP, height=HEIGHT + 0.005)
-    assert groups(mesh.edges, len(mesh.vertices)).max() == 1
+    assert groups(len(mesh.vertices), mesh.edges).max() == 1
     error = np.minimum(BLOCK.distance(mesh.vertices), BALL.distance(mesh.vertices)) / volume.voxel
     assert error.max() < 5.5
     assert np.abs(error[mesh.vertices[:, 2] > HEIGHT + 0.05]).mean() < 0.1

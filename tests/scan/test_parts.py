@@ -10,12 +10,15 @@ from scenes import random_camera, random_pose, random_splats
 
 from splatworks import ScanDesign, rasterize
 from splatworks.capture.types import Lens, Photo, View
+from splatworks.jobs.scan.masks import masks_of
 from splatworks.jobs.scan.model import Labelled
 from splatworks.jobs.scan.platter import Samples, find_platter
+from splatworks.jobs.scan.sampling import all_around
 from splatworks.jobs.scan.site import Site
 from splatworks.jobs.scan.trainer import TurntableTrainer
 from splatworks.jobs.scan.windows import window_of
 from splatworks.kernels.devices import CPU
+from splatworks.rendering.scene import SurfelScene
 from splatworks.training.corrections import Angles
 from splatworks.training.recipe import Recipe
 
@@ -66,6 +69,24 @@ def test_a_window_keeps_the_rays_of_its_pixels():
     xy = window.project(points)[0]
     np.testing.assert_allclose(xy, camera.project(points)[0] - (columns.start, rows.start))
     assert (xy > 1).all() and (xy < (window.width - 1, window.height - 1)).all() and window.width < camera.width / 3
+
+
+def test_meshed_views_come_from_all_of_several_cameras_that_take_turns():
+    stands = turning.LOW, turning.HIGH
+    cameras = [turning.seen_from(stand, turning.motion(angle)) for angle in range(0, 360, 2) for stand in stands]
+    chosen = np.array(all_around(cameras, 90))
+    assert len(set(chosen)) == 90 and all(np.diff(chosen[chosen % 2 == stand]).max() <= 20 for stand in (0, 1))
+    assert all_around(cameras[:1] * 3, 90) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("downscale", [1, 4])
+def test_a_mask_is_what_the_surfels_cover(two_clouds, downscale):
+    stand, surfels = two_clouds
+    camera, scene = stand.resized(500, 480), SurfelScene(surfels.object(), CPU)
+    lens = Lens("PINHOLE", camera.width, camera.height, (camera.fx, camera.fy, camera.cx, camera.cy))
+    (mask,) = masks_of(scene, [Photo("a", lens, camera.cam_from_world)], downscale)
+    covered = scene.planes(camera)[-1].numpy() < 0.5
+    assert (mask & covered).sum() > 0.98 * (mask | covered).sum() > 1000
 
 
 def test_the_gradient_of_an_angle():

@@ -9,6 +9,7 @@ MAX_SIDE = 32_766  # pixels; the most that OpenCV remaps
 MAX_PHOTOS = 50_000  # and cameras, in a data set
 MAX_UNPOSED_PHOTOS = 10_000
 MAX_TURNTABLE_PHOTOS = 3_000
+MAX_TURNTABLE_VIEWS = 800  # of those, the ones whose poses are fitted together
 MAX_RIG_CAMERAS = 1_000
 MAX_FOLDER_FRAMES = 200_000
 MAX_POINTS = 50_000_000

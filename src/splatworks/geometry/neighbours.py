@@ -1,4 +1,6 @@
-"""Nearest neighbours of lattice points, the same on every machine."""
+"""Nearest neighbours of lattice points, the same on every machine, and the groups that links form."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -36,3 +38,12 @@ def unique_pairs(nearest: np.ndarray, wanted: np.ndarray | bool = True) -> np.nd
     keys = np.sort((np.minimum(own, nearest) << 32 | np.maximum(own, nearest))[(own != nearest) & wanted])
     keys = keys[np.diff(keys, prepend=-1) > 0]
     return np.column_stack([keys >> 32, keys & 2**32 - 1])
+
+
+def groups(count: int, pairs: np.ndarray | Iterable[tuple[int, int]]) -> np.ndarray:
+    """Labels (count,) from 0 up, equal for the items that a chain of `pairs` (M, 2) joins."""
+    from scipy.sparse import coo_array, csgraph
+
+    ends = (pairs if isinstance(pairs, np.ndarray) else np.array(list(pairs), int).reshape(-1, 2)).T
+    links = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (count, count))
+    return csgraph.connected_components(links, directed=False)[1]

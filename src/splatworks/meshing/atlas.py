@@ -1,4 +1,4 @@
-"""Laying charts out on a square texture, and finding the texels of each face."""
+"""Laying charts out on a square texture, at one scale and apart, and finding the texels of each face."""
 
 from dataclasses import dataclass
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from splatworks.geometry.mesh import Mesh
-from splatworks.meshing.cleaning import groups
+from splatworks.geometry.neighbours import groups
 
 _LATTICE = np.indices((3, 3, 3)).reshape(3, -1).T - 1
 _AXES_AND_DIAGONALS = _LATTICE[np.abs(_LATTICE).sum(1) % 2 == 1]
@@ -23,7 +23,7 @@ def neighbours(mesh: Mesh) -> np.ndarray:
 
 def joined(labels: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Charts (F,) from 0 up: the faces with equal `labels` (F,) that a chain of neighbours (N, 2) joins."""
-    return groups(pairs[labels[pairs[:, 0]] == labels[pairs[:, 1]]], len(labels))
+    return groups(len(labels), pairs[labels[pairs[:, 0]] == labels[pairs[:, 1]]])
 
 
 def face_directions(mesh: Mesh, pairs: np.ndarray) -> np.ndarray:

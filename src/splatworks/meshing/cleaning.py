@@ -1,8 +1,7 @@
-"""Cutting a mesh, telling its pieces apart, and asking what lies near it."""
+"""Cutting a mesh, smoothing values on it, and asking what lies near it."""
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from splatworks.geometry.mesh import Mesh
@@ -23,12 +22,6 @@ def above(mesh: Mesh, heights: np.ndarray) -> Mesh:
     tips, rests = np.stack([a, ab, ac], 1)[tip_is_high], np.stack([ab, b, c, ab, c, ac], 1)[~tip_is_high]
     faces = np.concatenate([mesh.faces[count == 3], tips, rests.reshape(-1, 3)])
     return Mesh(vertices, faces).subset(np.ones(len(faces), bool))
-
-
-def groups(pairs: np.ndarray, count: int) -> np.ndarray:
-    """Labels (count,) from 0 up, equal for items that a chain of `pairs` (N, 2) joins."""
-    links = sparse.coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (count, count))
-    return connected_components(links, directed=False)[1]
 
 
 def relaxed(mesh: Mesh, values: np.ndarray, loose: np.ndarray, rounds: int) -> np.ndarray:

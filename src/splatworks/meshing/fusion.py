@@ -1,4 +1,8 @@
-"""Fusing depth maps into a signed distance field."""
+"""Fusing depth maps into a signed distance field.
+
+Only blocks near the surface hold samples. A coarse pass finds them, and measures how far the views disagree, which
+sets the truncation.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import partial

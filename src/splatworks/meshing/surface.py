@@ -7,7 +7,8 @@ import numpy as np
 
 from splatworks.errors import SplatworksError
 from splatworks.geometry.mesh import Mesh
-from splatworks.meshing.cleaning import above, groups, relaxed
+from splatworks.geometry.neighbours import groups
+from splatworks.meshing.cleaning import above, relaxed
 from splatworks.meshing.colours import observe
 from splatworks.meshing.cubes import march
 from splatworks.meshing.views import look_up
@@ -108,7 +109,7 @@ def _substantial(
     mesh: Mesh, shown: np.ndarray, heights: np.ndarray | None, up: np.ndarray | None, min_piece: float
 ) -> np.ndarray:
     """The faces (F,) of pieces that are neither crumbs, nor cavities, nor flat on the plane."""
-    piece = groups(mesh.faces[:, [0, 1, 1, 2]].reshape(-1, 2), len(mesh.vertices))
+    piece = groups(len(mesh.vertices), mesh.faces[:, [0, 1, 1, 2]].reshape(-1, 2))
     first = mesh.faces[:, 0]
     areas = np.bincount(piece[first], mesh.areas * shown[first])
     # Measured from a point on the plane, the missing base of a cut piece adds nothing to its volume.

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from splatworks.capture.poses.pairs import FIRM, MIN_INLIERS, Pair, groups
+from splatworks.capture.poses.pairs import FIRM, MIN_INLIERS, Pair
 from splatworks.errors import SplatworksError
+from splatworks.geometry.neighbours import groups
 
 NO_FIT = "overlaps others, but too slightly or inconsistently to fix its pose"
 _BARE = 100  # features, below which a photo counts as having no texture

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from splatworks.capture.poses.vocabulary import learn_words, residuals
+from splatworks.geometry.neighbours import groups
 
 Pair = tuple[int, int]  # photo indices, the smaller first
 
@@ -62,14 +63,6 @@ def further_pairs(alike: np.ndarray, inliers: dict[Pair, int], *, close_loops: b
         bridges = {pair for i in inside for pair in _most_alike(alike, i, 3, tried[i] | inside)}
         pairs.update(sorted(bridges, key=lambda pair: (-alike[pair], pair))[:30])
     return sorted(pairs)
-
-
-def groups(count: int, links: Iterable[Pair]) -> np.ndarray:
-    """A label (count,) shared by the photos that a chain of links joins."""
-    from scipy.sparse import coo_array, csgraph
-
-    ends = np.array(list(links), int).reshape(-1, 2).T
-    return csgraph.connected_components(coo_array((np.ones(ends.shape[1]), ends), (count, count)), directed=False)[1]
 
 
 def _neighbours(count: int, links: Iterable[Pair]) -> list[set[int]]:

@@ -1,4 +1,20 @@
-"""Posing the photos of an object that turns in front of a still background."""
+"""Posing the photos of an object that turns in front of a still background.
+
+The work is done in a child process, `solve` for bare pictures and `posed` for a data set, by these modules in turn:
+
+    glance      Thumbnails, which refuse a capture that never changes or that changes all over.
+    stillness   Features that stay in place against several very different photos are the background's.
+    keys        Of a long capture, the photos that are fitted together. The others are placed last.
+    rings       The axis and angles of each stand, from pairs. Under a long lens those confuse angle with depth, so
+                angles are stretched to a whole turn if the last photos match the first and the tracks agree.
+    joining     Rings share their axis. Other photos are placed by a search over the angle.
+    free_poses  COLMAP's poses as the start, where no axis explains the photos.
+    adjustment  Of the `Spin`, with shake and slide only as far as the data ask for them.
+    following   Further tracks from patches, where features are few.
+    placing     Runs the five before it. Stands share a focal length unless they differ by over 3%, and a radial term
+                and the principal point are freed if they clearly fit better.
+    markers     The scale that a board gives.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +36,7 @@ from splatworks.errors import SplatworksError
 
 __all__ = ["Turntable", "pose_turntable"]
 
-_METHOD = "turntable 2"  # raise it to have older work redone
+_METHOD = "turntable 3"  # raise it to have older work redone
 _FRAMES = 120
 
 

@@ -4,6 +4,7 @@ Shake and slide have priors whose spreads are learnt from the data. On a good tu
 angle is all that a photo has of its own; for an object turned by hand they grow until each photo has its own pose.
 """
 
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,8 @@ from splatworks.geometry.rigid import moved, rotated
 
 _LEAST_NOISE = 0.05  # pixels
 _CAUCHY = 1.5  # in standard deviations of the noise
+_NARROWING = 30, 15, 8, 4, 2, 1, 0.5, 0.5  # the noise, in pixels, at each step that moves a photo by itself
+_BAND = 12  # photos whose rows of the normal equations are formed together
 _OWN = 10  # what one photo's sightings depend on: a rotation, a translation and a lens
 
 
@@ -59,12 +62,12 @@ class Fit:
         return float(_CAUCHY**2 / 2 * np.log1p((self.residuals() ** 2).sum(1) / (_CAUCHY * noise) ** 2).sum())
 
 
-def adjust(fit: Fit, steps: int, *, least_noise: float = 0.0) -> Fit:
+def adjust(fit: Fit, steps: int, pool: Executor, *, least_noise: float = 0.0) -> Fit:
     """Up to `steps` of Levenberg-Marquardt. The wobble that is not zero is estimated as well."""
     damping = 1e-7
     for _ in range(steps):
         noise = max(fit.noise(), least_noise)
-        system = _System(fit, noise)
+        system = _System(fit, noise, pool)
         before = system.cost(fit)
         for _ in range(6):
             trial = _with_best_points(system.step(damping), noise)
@@ -84,6 +87,30 @@ def adjust(fit: Fit, steps: int, *, least_noise: float = 0.0) -> Fit:
         if settled:
             break
     return fit
+
+
+def adjust_photos(fit: Fit) -> Fit:
+    """Move each photo by itself among points, stands and lenses that stay. Here the sightings may be in any order."""
+    fit, photo, count = replace(fit, spin=fit.spin.copy()), fit.tracks.photo, len(fit.spin.stand)
+    spreads = np.append(1, (fit.priors.wobble * fit.spin.pixel)[[0, 0, 0, 1, 2, 1]])
+    free = np.flatnonzero(spreads)
+    totals = sparse.csr_array((np.ones(len(photo)), (photo, np.arange(len(photo)))), (count, len(photo)))
+    for noise in _NARROWING:
+        residuals, jacobian = fit.residuals(), _jacobians(fit)[0] @ _links(fit.spin)[:, :, free][photo]
+        weighted = jacobian.mT / (noise**2 + (residuals**2).sum(1) / _CAUCHY**2)[:, None, None]
+        normal = (totals @ (weighted @ jacobian).reshape(-1, len(free) ** 2)).reshape(count, len(free), len(free))
+        offsets = np.column_stack([np.zeros(count), fit.spin.shake, fit.spin.slide])[:, free]
+        pull = totals @ rotated(weighted, residuals) + offsets / spreads[free] ** 2
+        change = np.zeros((count, len(spreads)))
+        change[:, free] = -np.linalg.solve(normal + np.diag(spreads[free] ** -2), pull[..., None])[..., 0]
+        _move_photos(fit.spin, change[:, 0], change[:, 1:4], change[:, 4:])
+    return fit
+
+
+def _move_photos(spin: Spin, angle: np.ndarray, shake: np.ndarray, slide: np.ndarray) -> None:
+    spin.angle += angle
+    spin.shake = (Rotation.from_rotvec(shake) * Rotation.from_rotvec(spin.shake)).as_rotvec()
+    spin.slide += slide
 
 
 def _with_best_points(fit: Fit, noise: float) -> Fit:
@@ -107,7 +134,7 @@ class _System:
     centre (5 S), and lenses (4 L) with the logarithm of the focal length.
     """
 
-    def __init__(self, fit: Fit, noise: float) -> None:
+    def __init__(self, fit: Fit, noise: float, pool: Executor) -> None:
         self.fit, self.noise = fit, noise
         spin, tracks, count = fit.spin, fit.tracks, len(fit.spin.stand)
         self.ends = np.cumsum([count, 3 * count, 3 * count, 5 * len(spin.center)])
@@ -133,8 +160,14 @@ class _System:
             jacobian = own[rows].reshape(-1, _OWN)
             blocks[i], gradient[i] = jacobian.T @ jacobian, residuals[rows].ravel() @ jacobian
         transposed = self.coupling.T
-        reduced = sparse.bsr_array((blocks, np.arange(count), np.arange(count + 1))) - transposed @ self.coupling
-        self.hessian = (self.chain.T @ reduced.tocsr() @ self.chain).toarray() + np.diag(self.precision)
+        direct = sparse.bsr_array((blocks, np.arange(count), np.arange(count + 1)))
+        chain = self.chain.tocsr()
+
+        def band(first: int) -> sparse.csr_array:
+            return (_band(direct, first) - _band(transposed, first) @ self.coupling).tocsr() @ chain
+
+        reduced = sparse.vstack(list(pool.map(band, range(0, count, _BAND))), "csr")
+        self.hessian = (self.chain.T @ reduced).toarray() + np.diag(self.precision)
         self.gradient = self.chain.T @ (gradient.ravel() - transposed @ self.point_gradient)
         self.gradient += self.precision * self._offsets(spin)[self.free]
 
@@ -177,9 +210,7 @@ class _System:
         change[self.free] = solution
         angle, shake, slide, stands, lenses = np.split(change, self.ends)
         stands, lenses = stands.reshape(-1, 5), lenses.reshape(-1, 4)
-        spin.angle += angle
-        spin.shake = (Rotation.from_rotvec(shake.reshape(-1, 3)) * Rotation.from_rotvec(spin.shake)).as_rotvec()
-        spin.slide += slide.reshape(-1, 3)
+        _move_photos(spin, angle, shake.reshape(-1, 3), slide.reshape(-1, 3))
         spin.rotation = Rotation.from_rotvec(stands[:, :3]).as_matrix() @ spin.rotation
         spin.center[:, 1:] += stands[:, 3:]
         spin.lenses[:, 0] *= np.exp(lenses[:, 0].clip(-1, 1))
@@ -196,6 +227,14 @@ class _System:
         determined = np.bincount(kind, (1 - self.precision * variance)[wobbles], 3)
         old = self.fit.priors.wobble
         return np.maximum(old * np.sqrt(squares / np.maximum(determined, 1e-6)).clip(0.3, 3), 0.02) * (old > 0)
+
+
+def _band(matrix: sparse.bsr_array, first: int) -> sparse.bsr_array:
+    """The rows of the photos from `first` on, of a matrix with a row of blocks for each photo."""
+    starts = matrix.indptr[first : first + _BAND + 1]
+    own = slice(starts[0], starts[-1])
+    shape = _OWN * (len(starts) - 1), matrix.shape[1]
+    return sparse.bsr_array((matrix.data[own], matrix.indices[own], starts - starts[0]), shape)
 
 
 def _jacobians(fit: Fit, *, points_only: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -222,16 +261,21 @@ def _jacobians(fit: Fit, *, points_only: bool = False) -> tuple[np.ndarray, np.n
     return own, by_local @ poses[:, :3, :3]
 
 
-def _chain(spin: Spin, ends: np.ndarray) -> sparse.csc_array:
-    """How all photos' own parameters (10 N) follow the spin's."""
-    count, stand = len(spin.stand), np.maximum(spin.stand, 0)
+def _links(spin: Spin) -> np.ndarray:
+    """How each photo's own parameters follow its angle, shake, slide, stand and lens, (N, 10, 16)."""
     room = spin.cam_from_room()
     axes, up = room[:, :3, :3], room[:, :3, :3] @ UP
-    blocks = np.zeros((count, _OWN, 16))
+    blocks = np.zeros((len(spin.stand), _OWN, 16))
     blocks[:, :3, 0], blocks[:, 3:6, 0] = up, np.cross(moved(room, spin.slide), up)
     blocks[:, :3, 1:4], blocks[:, 3:6, 4:7] = np.eye(3), axes
     blocks[:, :3, 7:10], blocks[:, 3:6, 10:12] = Rotation.from_rotvec(spin.shake).as_matrix(), -axes[:, :, 1:]
     blocks[:, 6:, 12:] = np.eye(4)
+    return blocks
+
+
+def _chain(spin: Spin, ends: np.ndarray) -> sparse.csc_array:
+    """How all photos' own parameters (10 N) follow the spin's."""
+    count, stand, blocks = len(spin.stand), np.maximum(spin.stand, 0), _links(spin)
     owners = np.arange(count), np.arange(count), np.arange(count), stand, spin.lens
     columns = np.hstack([start + width * owner[:, None] + np.arange(width)
                          for start, width, owner in zip([0, *ends], (1, 3, 3, 5, 4), owners, strict=True)])  # fmt: skip

@@ -20,6 +20,7 @@ from splatworks.capture.types import Tracks
 
 _SEEDS = 120
 _DEPTHS = 64
+_BATCH = 16  # patches whose samples at all depths stay in the cache
 _ALIKE = 0.92  # correlation
 _STRAY = 2.5  # samples by which a patch may miss where the poses put it
 _LEAST_STEP = np.radians(7)
@@ -126,8 +127,11 @@ class _Patches:
 
     def likeness(self, other: int, which: np.ndarray, warps: np.ndarray) -> np.ndarray:
         """The correlation (M, D) of the patches `which` (M,) under D warps each."""
-        patches = sample(self.picture_of(other), warps.reshape(-1, 2, 3)).reshape(*warps.shape[:2], -1)
-        return correlation(patches, self.templates.values[which])
+        picture, found = self.picture_of(other), np.empty(warps.shape[:2], np.float32)
+        for part in (slice(first, first + _BATCH) for first in range(0, len(which), _BATCH)):
+            patches = sample(picture, warps[part].reshape(-1, 2, 3)).reshape(*found[part].shape, -1)
+            found[part] = correlation(patches, self.templates.values[which[part]])
+        return found
 
     def place(self, others: Sequence[int], radius: float) -> np.ndarray:
         """Put each where the others show it best within `radius` of the axis. Returns the correlation (K,) there."""

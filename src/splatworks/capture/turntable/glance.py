@@ -11,6 +11,7 @@ from splatworks.capture.turntable.refusal import CAMERA_MOVES, nothing_turns
 
 _SIDE, _CELL = 128, 8
 _PLAIN = 0.03  # contrast of detail, below which a cell is blank
+_COMPARED = 200  # photos that every other one is compared with, at most
 _RIM = np.pad(np.zeros((_SIDE // _CELL - 4,) * 2, bool), 2, constant_values=True)
 
 
@@ -24,23 +25,30 @@ def thumbnail(path: Path, upright: bool = True) -> np.ndarray | None:
     return cv2.GaussianBlur(level, (0, 0), 0.8) - cv2.GaussianBlur(level, (0, 0), 4)
 
 
-def unlikeness(thumbnails: np.ndarray) -> np.ndarray:
-    """The mean squared difference (N, N) of thumbnails (N, 128, 128)."""
-    rows = thumbnails[:, ::2, ::2].reshape(len(thumbnails), -1)
-    return _squared_differences(rows.astype(np.float64))[0].round(9)
+def most_unlike(thumbnails: np.ndarray, count: int) -> list[int]:
+    """Up to `count` of the thumbnails (N, 128, 128) that differ most from each other, starting with the first."""
+    rows, chosen, gaps = thumbnails[:, ::2, ::2], [0], np.full(len(thumbnails), np.inf)
+    while len(chosen) < count:
+        gaps = np.minimum(gaps, np.square(rows - rows[chosen[-1]]).mean((1, 2), dtype=np.float64).round(9))
+        if not gaps.any():
+            break
+        chosen.append(int(gaps.argmax()))
+    return chosen
 
 
 def akin(thumbnails: np.ndarray, count: int = 4) -> np.ndarray:
-    """For each photo, the others (N, count) that have most of its detail in the same place."""
-    kept = _compare(thumbnails)[1] - np.eye(len(thumbnails))
-    return np.argsort(-kept, 1, kind="stable")[:, : min(count, len(kept) - 1)]
+    """For each photo, others (N, count) that have most of its detail in the same place."""
+    others = _sample(len(thumbnails))
+    kept = _compare(thumbnails, thumbnails[others])[1] - (np.arange(len(thumbnails))[:, None] == others)
+    return others[np.argsort(-kept, 1, kind="stable")[:, : min(count, len(others) - 1)]]
 
 
 def check_something_turns(source: Path, thumbnails: Sequence[np.ndarray]) -> None:
     """Refuse pictures that are all the same, or in which no background stays."""
     if len(thumbnails) < 3:
         return
-    changed, kept, calm = _compare(np.array(thumbnails))
+    sample = np.array([thumbnails[i] for i in _sample(len(thumbnails))])
+    changed, kept, calm = _compare(sample, sample)
     if not changed.any():
         raise nothing_turns(source, "its pictures all show the same")
     # A camera that walks also takes a few pictures that are nearly the same.
@@ -49,22 +57,21 @@ def check_something_turns(source: Path, thumbnails: Sequence[np.ndarray]) -> Non
         raise nothing_turns(source, CAMERA_MOVES)
 
 
-def _compare(thumbnails: np.ndarray) -> np.ndarray:
-    """For all pairs, the shares (3, N, N) of cells that changed, that kept their detail, and of a calm rim."""
-    count, side = len(thumbnails), _SIDE // _CELL
-    cells = thumbnails.reshape(count, side, _CELL, side, _CELL).transpose(1, 3, 0, 2, 4).reshape(side**2, count, -1)
-    shares = np.zeros((3, count, count), np.float32)
-    for cell, on_rim in zip(cells, _RIM.ravel(), strict=True):
-        change, detail = _squared_differences(cell)
+def _sample(count: int) -> np.ndarray:
+    """Indices in order. They are random, because even steps would miss some of several cameras that take turns."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:_COMPARED])
+
+
+def _compare(own: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For N and M thumbnails, the shares (3, N, M) of cells that changed, that kept their detail, and of a calm rim."""
+    shares = np.zeros((3, len(own), len(others)), np.float32)
+    for (row, column), on_rim in np.ndenumerate(_RIM):
+        cell = np.s_[:, row * _CELL : (row + 1) * _CELL, column * _CELL : (column + 1) * _CELL]
+        a, b = (thumbnails[cell].reshape(-1, _CELL**2) for thumbnails in (own, others))
+        detail = np.square(a).mean(1, keepdims=True) + np.square(b).mean(1)
+        change = detail - a @ b.T * (2 / _CELL**2)
         changed = (detail > 2 * _PLAIN**2) & (change > 0.3 * detail)
         shares[0] += changed
         shares[1] += (detail > _PLAIN**2 / 2) & (change < 0.1 * detail)
         shares[2] += ~changed & on_rim
-    return shares / np.array([side**2, side**2, _RIM.sum()])[:, None, None]
-
-
-def _squared_differences(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For all pairs of rows (N, K): the mean square of their difference, and the sum of their own; both (N, N)."""
-    products = rows @ rows.T / rows.shape[1]
-    both = products.diagonal() + products.diagonal()[:, None]
-    return np.maximum(both - 2 * products, 0), both
+    return shares / np.array([_RIM.size, _RIM.size, _RIM.sum()])[:, None, None]

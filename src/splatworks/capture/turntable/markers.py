@@ -5,6 +5,7 @@ angle, and those of a board that lies beside the turntable are set aside with th
 """
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import cv2
@@ -40,10 +41,12 @@ class BoardFinder:
         self._descriptors = ((draws.argsort(1) < 8) * round(NORM / 8**0.5)).astype(np.uint8)
 
     @classmethod
-    def among(cls, boards: Sequence[Board], pictures: Iterable[np.ndarray]) -> "BoardFinder | None":
+    def among(cls, boards: Sequence[Board], pictures: Iterable[np.ndarray], pool: Executor) -> "BoardFinder | None":
         """The finder for the board that the pictures (3, H, W) show best, if they show any."""
         finders = [cls(board, legacy) for board in boards for legacy in (False, True)[: 2 - board.rows % 2]]
-        counts = np.sum([[len(finder.corners(rgb).xy) for finder in finders] for rgb in pictures], axis=0)
+        counts = np.sum(
+            list(pool.map(lambda rgb: [len(finder.corners(rgb).xy) for finder in finders], pictures)), axis=0
+        )
         return finders[int(np.argmax(counts))] if np.any(counts) else None
 
     def corners(self, rgb: np.ndarray) -> Features:

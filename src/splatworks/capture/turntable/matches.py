@@ -7,12 +7,17 @@ import numpy as np
 
 from splatworks import progress
 from splatworks.capture.poses import pairs
-from splatworks.capture.poses.features import Features, likely_matches
+from splatworks.capture.poses.features import Features, likely_matches, match
 from splatworks.capture.poses.pairs import Pair
 
 _LAX_RATIO = 0.92  # once poses are known, geometry weeds out the false ones
 _FARTHEST = np.radians(50)
-_UNMOVED = 1.5  # pixels
+UNMOVED = 1.5  # pixels
+
+
+def steadied(xy: np.ndarray, drift: np.ndarray) -> np.ndarray:
+    """Where pixels (M, 2) would be without their picture's `drift` (2, 3)."""
+    return (xy - drift[:, 2]) @ np.linalg.inv(drift[:, :2]).T
 
 
 class Matches:
@@ -30,9 +35,7 @@ class Matches:
         self.starts = np.cumsum([0, *(len(own.xy) for own in features)])
         self.photo = np.repeat(np.arange(self.count), np.diff(self.starts))
         self.xy, self.rgb = np.concatenate([own.xy for own in features]), np.concatenate([own.rgb for own in features])
-        self.steady_xy = np.concatenate(
-            [(own.xy - shift[:, 2]) @ np.linalg.inv(shift[:, :2]).T for own, shift in zip(features, drift, strict=True)]
-        )
+        self.steady_xy = np.concatenate([steadied(own.xy, shift) for own, shift in zip(features, drift, strict=True)])
         # SIFT describes a spot once for each of its directions. The first stands for them all.
         _, first, spot = np.unique(np.column_stack([self.photo, self.xy]), True, True, axis=0)
         self._spot = first[spot.ravel()]
@@ -77,10 +80,10 @@ class Matches:
             wanted += [(i, j) for j in [*near[stand[near] == stand[i]][:5], *near[stand[near] != stand[i]][:3]]]
         self.add("Matching neighbours", [(i, int(j)) for i, j in wanted])
 
-    def shake(self, lenses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """The rotation vectors (N, 3) that cause the drift, for the photos' lenses (N, 4) and sizes (N, 2)."""
-        shift = np.einsum("nij,nj->ni", self.drift[:, :, :2] - np.eye(2), sizes / 2) + self.drift[:, :, 2]
-        return np.column_stack([-shift[:, 1] / lenses[:, 0], shift[:, 0] / lenses[:, 0], self.drift[:, 1, 0]])
+    def with_outsider(self, features: Features, photo: int) -> tuple[np.ndarray, np.ndarray]:
+        """Match the features of a photo that is not in the table: its own (M,), and theirs (M,) in the table."""
+        own, theirs = match(features.descriptors, self.features[photo].descriptors).T
+        return own, self._spot[theirs + self.starts[photo]]
 
     def indices(self, pair: Pair) -> np.ndarray:
         """The pair's clear matches (M, 2), counted within each photo."""
@@ -109,5 +112,5 @@ class Matches:
         both, clear = self._spot[both[order] + self.starts[list(pair)]], clear[order]
         kept = np.unique(both[:, 0], return_index=True)[1]
         # Parts of the background that seldom show were not recognised as still.
-        kept = kept[np.linalg.norm(np.subtract(*self.steady_xy[both[kept].T]), axis=1) > _UNMOVED]
+        kept = kept[np.linalg.norm(np.subtract(*self.steady_xy[both[kept].T]), axis=1) > UNMOVED]
         return both[kept], clear[kept]

@@ -1,6 +1,7 @@
 """From matches to one fitted spin: rings, their joining, stray photos, and the choice of how much to let vary."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from splatworks.capture.turntable.joining import join_ring, place_photo, reseat_
 from splatworks.capture.turntable.matches import Matches
 from splatworks.capture.turntable.points import Cloud, triangulate
 from splatworks.capture.turntable.rings import Guess, Ring, find_rings
-from splatworks.capture.turntable.spin import Spin
+from splatworks.capture.turntable.spin import Spin, shake_of
 from splatworks.capture.turntable.stands import spin_of
 
 _TOLERANCE = 2.0  # pixels
@@ -110,7 +111,7 @@ class Placer:
 
     def finish(self, model: Model, gray_of: Callable[[int], np.ndarray]) -> Model:
         """Merge the stands and lenses that are one, and fit as finely as the pictures (H, W) uint8 allow."""
-        spin = model.spin
+        spin, pool = model.spin, self.matches.pool
         self._match_neighbours(spin)
         if len(spin.center) > 1:
             poses = np.where(spin.placed[:, None, None], spin.poses(), np.nan)
@@ -120,10 +121,10 @@ class Placer:
         plain = fit = Fit(model.spin, cloud.xyz, cloud.tracks(self.matches), self._priors(model.spin, model.wobble))
         for _ in range(3 if self.support(model) < _RICH * model.spin.placed.sum() else 0):
             start = replace(plain, spin=fit.spin, priors=fit.priors)
-            fit = adjust(with_patches(start, gray_of, self.matches.pool), 8)
+            fit = adjust(with_patches(start, gray_of, pool), 8, pool)
             if np.ptp(fit.spin.angle - start.spin.angle) < _SETTLED:
                 break
-        fit = _with_needed_freedoms(fit, self.sizes.max())
+        fit = _with_needed_freedoms(fit, self.sizes.max(), pool)
         return Model(fit.spin, self._triangulate(fit.spin, _TOLERANCE), fit.priors.wobble)
 
     def settle(self, spin: Spin, wobble: np.ndarray, tolerances: Sequence[float], per_photo: int) -> Model | None:
@@ -134,7 +135,7 @@ class Placer:
             if len(cloud.xyz) < 10:
                 return None
             fit = Fit(spin, cloud.xyz, cloud.tracks(self.matches), self._priors(spin, wobble))
-            fit = adjust(fit, 10, least_noise=tolerance / 8 if tolerance > 3 else 0)
+            fit = adjust(fit, 10, self.matches.pool, least_noise=tolerance / 8 if tolerance > 3 else 0)
             spin, wobble = fit.spin, fit.priors.wobble
         cloud = self._triangulate(spin, max(_TOLERANCE, tolerances[-1]))
         spin.stand[~cloud.largest_group(self.matches)] = -1
@@ -145,7 +146,8 @@ class Placer:
         spin = Spin.empty(self.device, self.guesses)
         spin.stand[ring.photos] = spin.add_stand(ring.rotation, np.array([0.0, 0, -1]))
         spin.angle[ring.photos], spin.lenses[self.device[ring.photos[0]], 0] = ring.angles, ring.focal
-        spin.shake[ring.photos] = self.matches.shake(spin.lenses[spin.lens], self.sizes[self.device])[ring.photos]
+        shakes = shake_of(self.matches.drift, spin.lenses[spin.lens], self.sizes[self.device])
+        spin.shake[ring.photos] = shakes[ring.photos]
         # Put the origin at the height that the camera looks at.
         spin.reframe(1.0, -np.clip(ring.rotation[2, 1] / max(ring.rotation[2, 2], 0.1), -10, 10))
         shake = np.sqrt(np.mean(spin.shake[ring.photos] ** 2)) * ring.focal
@@ -185,19 +187,19 @@ class Placer:
         return lens
 
 
-def _with_needed_freedoms(fit: Fit, side: float) -> Fit:
+def _with_needed_freedoms(fit: Fit, side: float, pool: Executor) -> Fit:
     """Free the radial term and principal point, and drop slide and shake, as the fit of pictures of that size bids."""
     for columns, spread in ([3], 0.3), ([1, 2], 0.05 * side):
         spreads = fit.priors.lens_spreads.copy()
         spreads[:, columns] = spread
-        finer = adjust(replace(fit, priors=replace(fit.priors, lens_spreads=spreads)), 8)
+        finer = adjust(replace(fit, priors=replace(fit.priors, lens_spreads=spreads)), 8, pool)
         fit = finer if _clearly_better(finer, fit, len(columns)) else fit
     for kinds in [1, 2], [0]:  # features drift a little, which a needless freedom would pass on to the poses
         spin, wobble = fit.spin.copy(), fit.priors.wobble.copy()
         if wobble[kinds].max() < 1:
             wobble[kinds] = 0
             (spin.shake if kinds == [0] else spin.slide)[:] = 0
-            plain = adjust(replace(fit, spin=spin, priors=replace(fit.priors, wobble=wobble)), 6)
+            plain = adjust(replace(fit, spin=spin, priors=replace(fit.priors, wobble=wobble)), 6, pool)
             fit = fit if _clearly_better(fit, plain, 3 * spin.placed.sum()) else plain
     return fit
 

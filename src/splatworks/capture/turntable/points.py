@@ -8,6 +8,7 @@ from scipy.sparse import coo_array, csgraph
 from splatworks.capture.start_points.triangulation import intersect
 from splatworks.capture.turntable.matches import Matches
 from splatworks.capture.types import Tracks
+from splatworks.geometry.neighbours import groups
 from splatworks.geometry.rigid import rotated
 
 _SHARED = 4  # points that tie two photos together
@@ -84,9 +85,8 @@ def triangulate(matches: Matches, poses: np.ndarray, placed: np.ndarray, local: 
     fitting, tried = np.bincount(pair, fits, len(near)), np.bincount(pair, minlength=len(near))
     both = both[fits & ((fitting >= 4 + 0.1 * tried)[pair] | (clear & (fitting >= 3)[pair]))]
     feature, ends = np.unique(both, return_inverse=True)
-    links = coo_array((np.ones(len(both)), ends.reshape(-1, 2).T), (len(feature),) * 2)
-    count, point = csgraph.connected_components(links, directed=False)
-    order = np.argsort(point, kind="stable")
+    point = groups(len(feature), ends.reshape(-1, 2))
+    count, order = point.max(initial=-1) + 1, np.argsort(point, kind="stable")
     point, feature = point[order], feature[order]
 
     xyz, sound, live = np.zeros((count, 3)), np.zeros(count, bool), np.ones(len(point), bool)

@@ -11,6 +11,7 @@ from splatworks.capture.lens_models import intrinsics
 from splatworks.capture.lenses import prepare_lenses, rays
 from splatworks.capture.turntable.glance import check_something_turns
 from splatworks.capture.turntable.handover import save_turntable
+from splatworks.capture.turntable.keys import choose_keys
 from splatworks.capture.turntable.looking import Look, Shot, glance_at, look
 from splatworks.capture.turntable.points import Cloud, misses, triangulate, world_rays
 from splatworks.capture.turntable.result import by_stand, points_of
@@ -44,8 +45,10 @@ def solve(source: str, entries: list[dict[str, Any]], result: str) -> None:
         ]
         capture = Capture("transforms", photos, None, seen.unreadable)
         turntable = _as_supplied(capture, cameras, motion) if supplied else _with_stands(origin, capture, seen)
-        cloud = _moving_points(photos, seen, cameras if supplied else None)
-    points = points_of(cloud, seen, np.ones(len(photos), bool))
+        keys = choose_keys(seen)
+        seen = seen.of(keys)
+        cloud = _moving_points([photos[i] for i in keys], seen, cameras[keys] if supplied else None)
+    points = points_of(cloud, seen, keys)
     save_turntable(Path(result), replace(turntable, capture=replace(capture, points=points)))
 
 

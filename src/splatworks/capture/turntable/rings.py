@@ -14,9 +14,9 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.spatial.transform import Rotation
 
-from splatworks.capture.poses.pairs import groups
 from splatworks.capture.turntable.matches import Matches
 from splatworks.capture.turntable.spin import UP, looks_upright, wrapped
+from splatworks.geometry.neighbours import groups
 
 _NUDGE = 1e-6
 _TOLERANCE = 2.0  # pixels
@@ -63,7 +63,7 @@ def find_rings(
     def largest(view: np.ndarray, links: _Links) -> np.ndarray:
         """The photos (N,) of the largest linked group. Between stands, a pair may fit in part by chance."""
         share = links.inliers(view) / links.weight.sum(1)
-        label = groups(matches.count, links.pairs[one_stand | (share > 0.75 * np.percentile(share, 75))].tolist())
+        label = groups(matches.count, links.pairs[one_stand | (share > 0.75 * np.percentile(share, 75))])
         return label == np.bincount(label).argmax()
 
     while found := _linked(matches, left, size, focal, rng):

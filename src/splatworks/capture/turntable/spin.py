@@ -4,11 +4,11 @@ The axis runs through the origin along `UP`. For a photo taken from stand s,
 
     cam_from_object = shake @ cam_from_room[s] @ translation(slide) @ turn(angle)
 
-Each stand's room is turned so that its camera is at (0, y, z), with z negative.
+A *stand* is a place where the camera rests. Its room is turned so that the camera is at (0, y, -|z|).
 """
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -48,7 +48,7 @@ def unproject(lenses: np.ndarray, xy: np.ndarray) -> np.ndarray:
 
 @dataclass(eq=False)
 class Spin:
-    """N photos, S stands and L lenses.
+    """How the object spins before the camera, in N photos from S stands through L lenses.
 
     Attributes:
         stand: (N,) index, or -1 for a photo that is not placed.
@@ -99,6 +99,11 @@ class Spin:
     def copy(self) -> "Spin":
         return deepcopy(self)
 
+    def of(self, photos: np.ndarray) -> "Spin":
+        """A copy for only those photos (K,), which may repeat."""
+        own = {name: getattr(self, name)[photos] for name in ("stand", "angle", "shake", "slide", "lens")}
+        return replace(self.copy(), **own)
+
     def add_stand(self, rotation: np.ndarray, center: np.ndarray) -> int:
         """Append a stand and return its index."""
         self.rotation, self.center = np.concatenate([self.rotation, [rotation]]), np.vstack([self.center, center])
@@ -126,6 +131,12 @@ class Spin:
         self.center = scale * self.center + (0, shift, 0)
         self.slide = scale * self.slide
         self.angle = self.angle - angle
+
+
+def shake_of(drift: np.ndarray, lenses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The rotation vectors (N, 3) that make pictures drift (N, 2, 3), for their lenses (N, 4) and sizes (N, 2)."""
+    shift = rotated(drift[:, :, :2] - np.eye(2), sizes / 2) + drift[:, :, 2]
+    return np.column_stack([-shift[:, 1] / lenses[:, 0], shift[:, 0] / lenses[:, 0], drift[:, 1, 0]])
 
 
 def looks_upright(up: np.ndarray) -> bool:

@@ -1,16 +1,20 @@
 """Telling the features that stay where they are from those that move, and which photos share a background."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import permutations
 
 import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
 from splatworks.capture.poses.features import NORM, Features, match
-from splatworks.capture.poses.pairs import groups
+from splatworks.capture.poses.pairs import Pair
+from splatworks.capture.turntable import glance
 from splatworks.capture.turntable.matches import Matches
+from splatworks.geometry.neighbours import groups
 
 _REACH = 0.04  # of the diagonal: how far a shaking camera may move the background
 _IN_PLACE = 0.002  # likewise, how well a still feature then lines up
@@ -34,46 +38,27 @@ class Stillness:
     still: list[np.ndarray]
     drift: np.ndarray
 
+    def of(self, photos: np.ndarray) -> "Stillness":
+        """Of only those (K,)."""
+        return Stillness(self.background[photos], [self.still[i] for i in photos], self.drift[photos])
 
-def find_stillness(features: Sequence[Features], sizes: np.ndarray, unlike: np.ndarray, akin: np.ndarray) -> Stillness:
-    """Compare features in place.
 
-    Args:
-        sizes: (N, 2) working pixels.
-        unlike: (N, N) how much two pictures differ as a whole.
-        akin: (N, K) for each photo, those most likely to share its background.
-    """
-    count = len(features)
-
-    @cache
-    def drift_between(i: int, j: int) -> np.ndarray | None:
-        return _drift(features[i], features[j], sizes[i]) if (sizes[i] == sizes[j]).all() else None
-
-    label = groups(count, [(i, i + 1) for i in range(count - 1) if drift_between(i, i + 1) is not None])
-    for i, others in enumerate(akin.tolist()):
-        for j in others:
-            if label[i] != label[j] and drift_between(i, j) is not None:
-                label[label == label[j]] = label[i]
+def find_stillness(
+    features_of: Callable[[int], Features], sizes: np.ndarray, thumbnails: np.ndarray, pool: Executor
+) -> Stillness:
+    """Compare the features of N photos in place, given their working `sizes` (N, 2) and `thumbnails`."""
+    count, drifts = len(sizes), _Drifts(features_of, sizes, pool)
+    label = groups(count, drifts.among([(i, i + 1) for i in range(count - 1)]))
+    akin = [(i, j) for i, others in enumerate(glance.akin(thumbnails).tolist()) for j in others if label[i] != label[j]]
+    label = groups(count, [(label[i], label[j]) for i, j in drifts.among(akin)])[label]
 
     background, drift = np.full(count, -1), np.tile(np.eye(3), (count, 1, 1))
-    still = [np.zeros(len(own.xy), bool) for own in features]
+    still = [np.zeros(0, bool)] * count
     for members in (np.flatnonzero(label == k) for k in np.unique(label)):
         # Photos that differ most have the object at other angles, so what they share is not the object's.
-        references = _most_unlike(members, unlike)
-        first = max(references, key=lambda i: sum(drift_between(i, j) is not None for j in references if j != i))
-        known = {j: found for j in references if (found := drift_between(j, first)) is not None}
-        trees = {j: KDTree(features[j].xy) for j in known}
-        for i in members.tolist():
-            routes = [found @ known[j] for j in known if j != i and (found := drift_between(i, j)) is not None]
-            if len(routes) < 2:
-                continue
-            drift[i] = _middle(np.array(routes), sizes[i])
-            votes = sum(
-                _in_place(features[i], features[j], trees[j], known[j] @ np.linalg.inv(drift[i]), sizes[i]).astype(int)
-                for j in known
-                if j != i
-            )
-            still[i] = np.asarray(votes) >= 2
+        references = drifts.references(members[glance.most_unlike(thumbnails[members], _REFERENCES)].tolist())
+        for i, found in zip(members, pool.map(partial(drifts.still, references), members.tolist()), strict=True):
+            drift[i], still[i] = found
         # A faint background is recognised in some photos and not in others, so it must not tell stands apart.
         if np.median([still[i].sum() for i in members]) >= _FIRM:
             background[members] = members[0]
@@ -82,11 +67,52 @@ def find_stillness(features: Sequence[Features], sizes: np.ndarray, unlike: np.n
     return Stillness(background, still, drift[:, :2])
 
 
-def _most_unlike(members: np.ndarray, unlike: np.ndarray) -> list[int]:
-    chosen = [int(members[0])]
-    while len(chosen) < _REFERENCES and (gaps := unlike[members][:, chosen].min(1)).max() > 0:
-        chosen.append(int(members[gaps.argmax()]))
-    return chosen
+@dataclass(frozen=True, eq=False)
+class _Reference:
+    """A photo that others are compared with, and its `drift` (3, 3) from the first of them."""
+
+    photo: int
+    drift: np.ndarray
+    features: Features
+    tree: KDTree
+
+
+class _Drifts:
+    """How the background has moved between photos."""
+
+    def __init__(self, features_of: Callable[[int], Features], sizes: np.ndarray, pool: Executor) -> None:
+        self._features_of, self._sizes, self._pool = features_of, sizes, pool
+        self._between = cache(self._measure)
+
+    def among(self, pairs: Sequence[Pair]) -> list[Pair]:
+        """The pairs that share a background."""
+        drifts = self._pool.map(lambda pair: self._between(*pair), pairs)
+        return [pair for pair, drift in zip(pairs, drifts, strict=True) if drift is not None]
+
+    def references(self, photos: list[int]) -> list[_Reference]:
+        """Those that share a background with the one that shares it with most."""
+        linked = [i for i, _ in self.among(list(permutations(photos, 2)))]
+        first = max(photos, key=linked.count)
+        known = [(j, drift, self._features_of(j)) for j in photos if (drift := self._between(j, first)) is not None]
+        return [_Reference(j, drift, features, KDTree(features.xy)) for j, drift, features in known]
+
+    def still(self, references: Sequence[_Reference], photo: int) -> tuple[np.ndarray, np.ndarray]:
+        """The photo's drift (3, 3), and which of its features (F,) stay in place against two references or more."""
+        own, size = self._features_of(photo), self._sizes[photo]
+        others = [other for other in references if other.photo != photo]
+        routes = [found @ other.drift for other in others if (found := self._between(photo, other.photo)) is not None]
+        if len(routes) < 2:
+            return np.eye(3), np.zeros(len(own.xy), bool)
+        drift = _middle(np.array(routes), size)
+        votes = [
+            _in_place(own, other.features, other.tree, other.drift @ np.linalg.inv(drift), size) for other in others
+        ]
+        return drift, np.sum(votes, 0) >= 2
+
+    def _measure(self, i: int, j: int) -> np.ndarray | None:
+        if (self._sizes[i] != self._sizes[j]).any():
+            return None
+        return _drift(self._features_of(i), self._features_of(j), self._sizes[i])
 
 
 def _drift(own: Features, other: Features, size: np.ndarray) -> np.ndarray | None:
