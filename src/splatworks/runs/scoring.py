@@ -1,7 +1,7 @@
 """A scene's scores against photos: at full resolution and over white. Only `fitted_psnr` fits anything to them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -101,13 +101,8 @@ def within(picture: Picture, covered: np.ndarray | None) -> Picture:
     return Picture(picture.rgb, picture.alpha, covered * (np.uint8(255) if picture.mask is None else picture.mask))
 
 
-def score(
-    scene: Scene,
-    photos: Sequence[Photo],
-    observe: Callable[[Photo, Picture, np.ndarray], None] | None = None,
-    lpips: Lpips | None = None,
-) -> Scores | None:
-    """None if no photo has a pixel that counts. `observe` is shown each photo, its pixels and its render."""
+def score(scene: Scene, photos: Sequence[Photo], lpips: Lpips | None = None) -> Scores | None:
+    """None if no photo has a pixel that counts."""
     views, damaged, buffers = [], {}, scene.backend.buffers()
     prepare_lenses(photos)
     with progress.task("Scoring", len(photos)) as update:
@@ -117,12 +112,9 @@ def score(
                 if len(damaged) == len(photos):
                     raise loaded
                 continue
-            picture, rendered = within(loaded, coverage(photo)), photograph(scene, photo)
-            if view := score_view(photo, picture, rendered, scene.backend, buffers, lpips):
+            picture = within(loaded, coverage(photo))
+            if view := score_view(photo, picture, photograph(scene, photo), scene.backend, buffers, lpips):
                 views.append(view)
-            if observe:
-                observe(photo, picture, rendered)
-            del rendered  # before the next one is drawn
             update(done + 1)
     tell_left_out(damaged)
     return Scores(*means(views), views) if views else None

@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--sh-degree", type=int, metavar="N", help="keep view-dependent colour up to this degree, 0 to 3")
 
     add = parser.add_argument_group(".spz files").add_argument
-    add("--spz-axes", choices=("rdf", "rub"), help="y down as in a PLY, or y up as Niantic specifies (default: rdf)")
+    add("--spz-axes", choices=("rdf", "rub"), help="y down as in a PLY (the default for writing), or y up")
     add("--spz-version", type=int, choices=(3, 4), help="3 suits older viewers (default: 4)")
 
     add = parser.add_argument_group("streams").add_argument
