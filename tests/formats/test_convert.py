@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from splatworks.cli import main
 from splatworks.errors import SplatworksError
 from splatworks.formats import splat_values
 from splatworks.geometry.paths import orbit
+from splatworks.geometry.splats import SplatArrays
 from splatworks.kernels.devices import CPU
 from splatworks.runs.scenes import WHITE, open_scene
 
@@ -84,11 +84,11 @@ def test_a_late_invalid_splat_is_left_out_and_told_once(source, tmp_path, monkey
 
 def test_describing_and_copying_a_ply_never_hold_the_scene(tmp_path, monkeypatch):
     monkeypatch.setattr(splat_values, "BLOCK", 256)
-    written(path := tmp_path / "a.ply", scene(50_000))
-    tracemalloc.start()
-    counts = info(path)["splats"], convert(path, tmp_path / "b.ply").splats
-    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
-    assert counts == (50_000, 50_000) and peak < path.stat().st_size / 3
+    written(path := tmp_path / "a.ply", scene(1000))
+    sizes, empty = [], SplatArrays.empty
+    monkeypatch.setattr(SplatArrays, "empty", lambda count, bases: sizes.append(count) or empty(count, bases))
+    assert info(path)["splats"] == convert(path, tmp_path / "b.ply").splats == 1000
+    assert max(sizes) == 256 and sum(sizes) == 2000
 
 
 def test_the_crop_is_in_the_sources_frame_and_a_far_scene_can_be_brought_home(tmp_path):
