@@ -11,14 +11,15 @@ import cv2
 import numpy as np
 
 from splatworks.capture.camera_path import BRIDGED
-from splatworks.capture.flow import dense_flow
 from splatworks.formats.footage import Planes
 from splatworks.jobs.stabilize import fields
+from splatworks.jobs.stabilize.aligning import misalignment
 from splatworks.jobs.stabilize.design import StabilizeDesign
 from splatworks.jobs.stabilize.settling import settled_xy
 from splatworks.jobs.stabilize.sight import FEATHER, Filmed, Sight
 
 _LAST_RESORT = 1e-3  # weight of what a frame shows but may show wrongly
+_NEEDED = 0.02  # weight from which a layer is worth aligning
 _MAX_LAYERS = 6
 _PROBES, _LEAST_PROBES = 300, 3
 _RECENT = 0.15  # seconds away at which a frame is worth half
@@ -122,12 +123,9 @@ def _fitted_layer(sight: Sight, other: int, filmed: Filmed, canvas: _Canvas, des
     elsewhere = moving * (1 - sight.movers)  # what moves here and now is continued from where it moved just before
     trusted = 1 - (np.maximum(elsewhere, hidden) if design.uncover else elsewhere)
     if design.align:
-        rough, overlap = (
-            fields.sample(filmed.colours, xy, sight.extent),
-            sight.shown(xy) * (1 - canvas.wanted) * trusted,
-        )
-        flow = dense_flow(_detail(have, overlap), _detail(rough, overlap), shrunk=True)
-        xy = sight.shifted(xy, fields.spread(flow, overlap))
+        rough, shown = fields.sample(filmed.colours, xy, sight.extent), sight.shown(xy)
+        needed = (canvas.wanted * trusted + 1 - canvas.shown) * shown > _NEEDED
+        xy = sight.shifted(xy, misalignment(have, rough, shown * (1 - canvas.wanted) * trusted, needed))
     colours, shown = fields.sample(filmed.colours, xy, sight.extent), sight.shown(xy)
     overlap = shown * (1 - canvas.wanted) * trusted
     within = (overlap > 0.5).view(np.uint8)
@@ -142,10 +140,3 @@ def _fitted_layer(sight: Sight, other: int, filmed: Filmed, canvas: _Canvas, des
         shown, overlap = shown * real, overlap * real
     lift = fields.spread(difference, overlap + 1e-9, levels=2)
     return Layer(filmed.planes, xy, canvas.add(gain * colours + lift, shown * trusted, shown), gain, lift)
-
-
-def _detail(colours: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """uint8 brightness without its broad changes, fading to grey with the weight, so that flow sees no edge there."""
-    luma = colours[..., 0] * weight
-    broad = cv2.blur(luma, (9, 9)) / (cv2.blur(weight, (9, 9)) + 1e-3)
-    return cv2.convertScaleAbs(np.maximum(luma - broad * weight + 128, 0))
