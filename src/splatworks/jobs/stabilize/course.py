@@ -13,8 +13,9 @@ from splatworks.jobs.stabilize.smoothing import even_times, nudges_between, stea
 
 WINDOW_SECONDS = 5.0
 _WINDOW_FRAMES = 300  # about the most, at a high frame rate
-_MARGIN = 0.12  # of a window's length, by which its scene reaches into each neighbour
-_FADE = 0.6  # of the margin, either side of a join
+_MARGIN = 0.07  # of a window's length, by which its scene reaches into each neighbour; those frames are paid twice
+_LEAST_MARGIN = 4  # frames
+_FADE = 0.85  # of the margin, either side of a join
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ def windows_of(times: np.ndarray) -> list[Window]:
     """Equal ones, for a shot's frames at these seconds."""
     frames = len(times)
     count = max(1, round(frames / _WINDOW_FRAMES), min(round((times[-1] - times[0]) / WINDOW_SECONDS), frames // 30))
-    joins, margin = np.linspace(0, frames, count + 1).round().astype(int).tolist(), round(_MARGIN * frames / count)
+    joins = np.linspace(0, frames, count + 1).round().astype(int).tolist()
+    margin = max(_LEAST_MARGIN, round(_MARGIN * frames / count))
     return [
         Window(range(start, stop), range(max(0, start - margin), min(frames, stop + margin)))
         for start, stop in pairwise(joins)
