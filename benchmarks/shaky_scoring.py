@@ -17,6 +17,7 @@ from shaky_studio import CLIPS, Studio
 from splatworks.capture.video import read_frames
 from splatworks.files import atomic
 from splatworks.geometry.camera import Camera
+from splatworks.threads import in_threads
 
 Figures = dict[str, float]
 SAME_SCENE = 35.0  # dB; a frame and its true picture differ by about 40, mostly through 4:2:0 colour
@@ -68,7 +69,7 @@ class Judge:
 
     @functools.cached_property
     def features(self) -> list[measures.Features]:
-        return [measures.Features.of(picture) for picture in self.source]
+        return in_threads(measures.Features.of, self.source)
 
     def reference(self, camera: Camera) -> np.ndarray:
         numbers = np.rint(1e7 * np.append(camera.cam_from_world, (camera.fx, camera.fy))).astype(np.int64)
@@ -124,7 +125,8 @@ class Judge:
         """A 2D stabiliser has no path. Its references keep the true place, and turn and zoom as near as it does."""
         output, references = self._read(video), []
         for frame in self.scored:
-            warp = measures.homography(measures.Features.of(self.source[frame]), measures.Features.of(output[frame]))
+            source = measures.Features.of(self.source[frame]) if self.quick else self.features[frame]
+            warp = measures.homography(source, measures.Features.of(output[frame]))
             references.append(self.reference(turned_and_zoomed(self.cameras[frame], warp)))
         return self._figures(name, output, references)
 

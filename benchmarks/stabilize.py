@@ -1,4 +1,4 @@
-"""The figures of docs/stabilizing.md, beside ffmpeg's vid.stab. Keep the machine idle.
+"""The figures of docs/performance.md for `stabilize`, beside ffmpeg's vid.stab. Keep the machine idle.
 
     python benchmarks/stabilize.py real DATA --scorer score_video.py
     python benchmarks/stabilize.py synthetic FOLDER

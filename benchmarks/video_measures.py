@@ -7,10 +7,11 @@ a rotation makes complex and equal in size.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import cv2
 import numpy as np
+
+from splatworks.threads import in_threads
 
 RATIO, FEWEST_MATCHES, RANSAC_PIXELS, LOWEST_FREQUENCIES = 0.7, 11, 5.0, 5
 
@@ -88,14 +89,14 @@ def pooled_psnr(pictures: Sequence[np.ndarray], references: Sequence[np.ndarray]
 
 def between(first: Sequence[Features], second: Sequence[Features]) -> np.ndarray:
     """`second_from_first` for each frame, (N, 3, 3)."""
-    return np.array([homography(a, b) for a, b in zip(first, second, strict=True)])
+    return np.array(in_threads(lambda pair: homography(*pair), zip(first, second, strict=True)))
 
 
 def without_reference(source: Sequence[Features], output: Sequence[np.ndarray]) -> dict[str, float]:
     """C, D, S with its two halves, and ITF, which is the PSNR between one frame and the next."""
-    features = [Features.of(picture) for picture in output]
+    features = in_threads(Features.of, output)
     output_from_source = between(source, features)
-    moving, turning = stability(np.array([homography(*pair) for pair in pairwise(features)]))
+    moving, turning = stability(between(features[:-1], features[1:]))
     return {
         "C": cropping(output_from_source),
         "D": anisotropy(output_from_source),
@@ -108,5 +109,5 @@ def without_reference(source: Sequence[Features], output: Sequence[np.ndarray]) 
 
 def with_reference(output: Sequence[np.ndarray], references: Sequence[np.ndarray]) -> dict[str, float]:
     """D*, of the worst frame as D is, and PSNR*."""
-    true, ours = ([Features.of(picture) for picture in each] for each in (references, output))
+    true, ours = (in_threads(Features.of, each) for each in (references, output))
     return {"D*": anisotropy(between(true, ours)), "PSNR*": psnr(output, references)}
