@@ -3,12 +3,13 @@
 import json
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
+import torch
 from camera_path.filming import film, path, texture, with_subject
 from footage.clips import click_after_flash, decoded, make, sound_packets, times
 from PIL import Image
@@ -16,6 +17,7 @@ from stabilize.shaky import HELD, QUICK, WALK, border, lumas, psnr, shake, true_
 
 import splatworks
 from splatworks import SplatworksError, stabilize
+from splatworks.capture.camera_path import following, linking, tracking
 from splatworks.cli import main
 from splatworks.formats.video_pictures import upright
 from splatworks.geometry.camera import Camera
@@ -201,6 +203,25 @@ def test_windows_join_unseen_and_an_interrupted_run_ends_the_same(tmp_path, monk
     interrupt(units, "write_part", 1)
     for _ in range(2):
         assert np.array_equal(lumas(stabilize(source, tmp_path / "out.mp4", resume=True, **options).video), steady)
+
+
+def test_neither_the_threads_nor_a_kill_while_tracking_change_a_byte(tmp_path, monkeypatch, request):
+    for name, value in ("STRETCH", 10), ("OVERLAP", 3), ("_CALIBRATING", 1):
+        monkeypatch.setattr(following, name, value)
+    monkeypatch.setattr(linking, "BOOKMARK_EVERY", 8)
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    source, options = write(tmp_path / "in.mp4", walk()), QUICK | {"steps": 30, "frames": "2:24"}
+    torch.set_num_threads(1)
+    whole = stabilize(source, tmp_path / "whole.mp4", **options)
+    torch.set_num_threads(3)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(following, "join", lambda *_: 1 / 0)
+        stabilize(source, tmp_path / "out.mp4", **options)
+    advance, tracked = tracking.Tracker.advance, []
+    monkeypatch.setattr(tracking.Tracker, "advance", lambda *arguments: tracked.append(advance(*arguments)))
+    resumed = stabilize(source, tmp_path / "out.mp4", resume=True, **options)
+    assert len(tracked) == 5 and not (resumed.folder / "work").exists()
+    assert resumed.video.read_bytes() == whole.video.read_bytes()
 
 
 def test_a_phones_clip_keeps_its_stamps_turn_depth_colours_and_sound(tmp_path):
