@@ -19,6 +19,7 @@ from splatworks.runs.lpips import Lpips
 from splatworks.runs.scenes import photograph
 from splatworks.runs.scoring import Scores, ViewScore, means, score_view, within
 from splatworks.runs.streams import FrameScene
+from splatworks.threads import in_threads
 
 _MOVES = 10  # levels of 255 by which a pixel, averaged with its neighbours, differs from the frame scored before
 _HOLES, _MARGIN = 0.02, 0.05  # of the longer side: holes among moving pixels that close, and the gap to static ones
@@ -77,26 +78,25 @@ def score_stream(
     """`observe` is shown each frame's scene, and each photo with its pixels and its render."""
     prepare_lenses(photos)
     buffers, covered = backend.buffers(), [coverage(photo) for photo in photos]
-    before: dict[Photo, tuple[np.ndarray, np.ndarray]] = {}
+    histories = {photo: _History() for photo in photos}
     frames, by_photo = [], {photo: list[ViewScore]() for photo in photos}
     take = rig.posed_as(photos).take([camera_name(photo) for photo in photos], numbers)
     if not take.numbers:
         raise SplatworksError(f"{rig.path} ends before frame {numbers.start}. Give the footage that the stream is of.")
     with progress.task("Scoring", len(take.numbers)) as update:
         for number, pictures in take.frames():
-            scene, views, in_time = FrameScene(stream.frame(number), backend), [], []
+            scene, views, scored = FrameScene(stream.frame(number), backend), [], []
             for photo, picture in zip(photos, map(within, pictures, covered), strict=True):
-                rendered, pixels = np.ascontiguousarray(photograph(scene, photo)), over_white(picture)
+                rendered = photograph(scene, photo)
                 if view := score_view(photo, picture, rendered, backend, buffers, lpips):
-                    counts = np.ones(pixels.shape[:2], bool) if picture.mask is None else picture.mask > 0
-                    in_time.append(_in_time(before.get(photo), rendered, pixels, counts))
-                    before[photo] = rendered, pixels
                     views.append(view)
                     by_photo[photo].append(view)
+                    scored.append((histories[photo], rendered, picture))
                 if observe:
                     observe(scene, photo, picture, rendered)
             if not views:
                 raise SplatworksError(f"The masks of the cameras to score in {rig.path} are all black. White counts.")
+            in_time = in_threads(lambda each: _History.advance(*each), scored)
             frames.append(FrameScore(number, *means(views), *map(_mean, zip(*in_time, strict=True))))
             update(len(frames))
     views = [ViewScore(camera_name(photo), *means(own)) for photo, own in by_photo.items() if own]
@@ -113,13 +113,20 @@ def _square(share: float, picture: np.ndarray) -> np.ndarray:
     return np.ones((int(share * max(picture.shape)) | 1,) * 2, np.uint8)
 
 
-def _in_time(
-    before: tuple[np.ndarray, np.ndarray] | None, rendered: np.ndarray, picture: np.ndarray, counts: np.ndarray
-) -> tuple[float, float]:
-    """The PSNR over moving pixels, and the flicker. `before` is the earlier render and picture."""
-    if before is None:
-        return math.nan, math.nan
-    moves = moving_pixels(before[1], picture)
-    static = counts & ~cv2.dilate(moves.view(np.uint8), _square(2 * _MARGIN, moves)).view(bool)
-    change = cv2.norm(rendered, before[0], cv2.NORM_L1, static.view(np.uint8))
-    return psnr_over(rendered, picture, moves & counts), 85 * change / static.sum() if static.any() else math.nan
+class _History:
+    """One camera's last render and picture."""
+
+    def __init__(self) -> None:
+        self._last: tuple[np.ndarray, np.ndarray] | None = None
+
+    def advance(self, rendered: np.ndarray, picture: Picture) -> tuple[float, float]:
+        """The PSNR over moving pixels, and the flicker. Each is NaN where it has no pixels, as at first."""
+        rendered, pixels = cv2.merge(list(rendered.transpose(2, 0, 1))), over_white(picture)  # as OpenCV lays them out
+        before, self._last = self._last, (rendered, pixels)
+        if before is None:
+            return math.nan, math.nan
+        moves = moving_pixels(before[1], pixels)
+        counts = np.ones_like(moves) if picture.mask is None else picture.mask > 0
+        static = counts & ~cv2.dilate(moves.view(np.uint8), _square(2 * _MARGIN, moves)).view(bool)
+        change, count = cv2.norm(rendered, before[0], cv2.NORM_L1, static.view(np.uint8)), np.count_nonzero(static)
+        return psnr_over(rendered, pixels, moves & counts), 255 * change / (3 * count) if count else math.nan
