@@ -6,7 +6,7 @@ import re
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, redirect_stdout
 from importlib.util import find_spec
 
 from splatworks.errors import SplatworksError
@@ -46,7 +46,8 @@ def connected(address: str) -> Iterator[None]:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
             raise SplatworksError(f"Cannot connect to a Ray cluster at {address}: {_explained(error)}") from None
-        yield
+        with redirect_stdout(sys.stderr):  # Ray prints there that a node has died, which would spoil --json
+            yield
     except ray.exceptions.RayError as error:
         raise SplatworksError(
             f"The cluster at {address} was lost ({type(error).__name__}). Add --resume, with or without --cluster."
