@@ -80,7 +80,7 @@ class Bench:
     def encode(self) -> None:
         options = self.options
         done = splatworks("stream", options.capture, "-o", self.run.path, "--holdout", options.holdout, "--overwrite")
-        print(f"Whole process: {done.seconds:.0f} s, {done.peak_megabytes:.0f} MB")
+        print(f"Whole process: {done.seconds:.0f} s, {done.peak_megabytes:.0f} MB in its largest process")
         print(done.result["report"]["summary"], done.result["report"]["seconds"])
 
     def figures(self) -> None:
@@ -97,7 +97,7 @@ class Bench:
             )
         for kind in "seek_point", "change":
             own = [(frame["bytes"], frame["seconds"]) for frame in report["frames"] if frame["kind"] == kind]
-            print("{}: {:.0f} bytes, {:.2f} s".format(kind, *np.mean(own, axis=0)))
+            print("{}: {:.0f} bytes, {:.2f} s in its own process".format(kind, *np.mean(own, axis=0)))
         camera = views_of(self.held_out[0])[0].camera
         for name, use in (
             ("Decoding", lambda _: None),

@@ -103,9 +103,9 @@ def test_a_helper_ends_with_an_interrupt_and_may_be_killed(capture, video, tmp_p
 @pytest.mark.parametrize(
     ("cores", "gigabytes", "frames", "flow", "count"),
     [
-        (16, 64, 300, dis_flow, 8),
+        (16, 64, 300, dis_flow, 16),
         (16, 8, 300, dis_flow, 2),
-        (2, 64, 300, dis_flow, 1),
+        (1, 64, 300, dis_flow, 1),
         (16, 64, 9, dis_flow, 1),
         (16, 64, 300, max, 1),
     ],
