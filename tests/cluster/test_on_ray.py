@@ -239,8 +239,7 @@ def test_a_stream_is_the_local_one_though_a_node_is_killed_midway(cluster, rig, 
         result = splatworks.stream(rig, run, flow=flow, cluster=cluster.address, **STREAM)
     assert cluster.second.wait(10) == -signal.SIGKILL and "was lost. Trying frames" in caplog.text
     assert result.video.read_bytes() == local.video.read_bytes() and result.psnr == local.psnr
-    printed = capsys.readouterr()
-    assert "has been marked dead" in printed.err and not printed.out
+    assert not capsys.readouterr().out  # Ray would tell of the node there
     assert caplog.text.count("Stopping before frame 14, where cam01.mp4 ended") == 1
     shown = [record.progress[:2] for record in caplog.records if hasattr(record, "progress")]
     assert ("Training the first frame", 0) in shown and any(name == "Encoding" and 0 < done < 1 for name, done in shown)

@@ -53,7 +53,8 @@ def connected(address: str) -> Iterator[None]:
             f"The cluster at {address} was lost ({type(error).__name__}). Add --resume, with or without --cluster."
         ) from error
     finally:
-        ray.shutdown()
+        with redirect_stdout(sys.stderr):  # it prints the notices that it had held back as repeats
+            ray.shutdown()
 
 
 def _knock(address: str) -> dict[str, str]:
