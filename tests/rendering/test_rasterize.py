@@ -58,6 +58,13 @@ def test_extra_channels(backend, channels):
     )
 
 
+def test_gradients_of_several_batches(backend, monkeypatch):
+    monkeypatch.setattr(type(backend), "batch_groups", 2)
+    rng = np.random.default_rng(0)
+    camera = random_camera(rng, 30, 20)
+    assert_matches_reference(backend, rng, random_splats(rng, camera, sized(backend, 75, 37), degree=2), camera)
+
+
 def test_long_lists_that_cover_their_pixels(backend):
     rng = np.random.default_rng(0)
     camera = random_camera(rng, *sized(backend, (70, 41), (18, 7)))

@@ -139,6 +139,7 @@ class Backend(ABC):
     """The kernels on one device. Tables are as in `layout`, and float32."""
 
     device: torch.device
+    batch_groups: int  # how many groups to take at once, where a table need not be whole
 
     def buffers(self, budget: int = 0) -> Buffers:
         return Buffers(self.device, budget)

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.splats import Splats
 from splatworks.kernels import devices, layout
-from splatworks.kernels.backend import Backend, Viewport
+from splatworks.kernels.backend import Backend, Projection, Viewport
 from splatworks.rendering.drawing import MIN_TRANSMITTANCE, SURE_LOGIT, SurfelView, spread_for, viewport_of
 
 _OWN_CHANNELS = 4  # red, green, blue and depth
@@ -110,14 +110,30 @@ class _Rasterize(torch.autograd.Function):
             d_extra.append(backend.unpack(other, count, layout.CHANNELS, most))
             other[:, layout.CHANNELS : layout.CHANNELS + most] = 0
             screen += other
-        d_table = torch.zeros_like(projection.table)
-        d_pose = backend.project_backward(projection, screen, d_table, None)
+        d_parameters = [
+            screen.new_empty(shape) if needed else None
+            for shape, needed in zip(ctx.shapes[1:], ctx.needs_input_grad[5:], strict=True)
+        ]
+        d_pose = _project_backward(backend, projection, screen, d_parameters)
         d_camera = pad(d_pose.flatten(), (0, len(projection.viewport.vector) - d_pose.numel()))
-        d_parameters = (
-            backend.unpack(d_table, count, first, *shape[1:]) if needed else None
-            for first, shape, needed in zip(_FIRST_FIELDS, ctx.shapes[1:], ctx.needs_input_grad[5:], strict=True)
-        )
         return None, None, None, d_camera, torch.cat(d_extra, dim=1)[:, :channels], *d_parameters
+
+
+def _project_backward(
+    backend: Backend, projection: Projection, screen: Tensor, d_parameters: Sequence[Tensor | None]
+) -> Tensor:
+    """Fill the gradients that are wanted and return the pose's. By batches, so that they never exist twice."""
+    batch, d_pose = backend.batch_groups, screen.new_zeros(3, 4)
+    scratch = torch.empty_like(projection.table[:batch])
+    for start in range(0, len(projection.table), batch):
+        part = replace(projection, table=projection.table[start : start + batch])
+        d_table = scratch[: len(part.table)].zero_()
+        d_pose += backend.project_backward(part, screen[start : start + batch], d_table, None)
+        for first_field, gradient in zip(_FIRST_FIELDS, d_parameters, strict=True):
+            if gradient is not None:
+                rows = gradient[start * layout.GROUP : (start + batch) * layout.GROUP]
+                backend.copy(rows.view(len(rows), -1), d_table, first_field, into_table=False)
+    return d_pose
 
 
 def rasterize(

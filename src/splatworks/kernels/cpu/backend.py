@@ -66,6 +66,7 @@ def _transposing() -> Tensor:
 
 class CpuBackend(Backend):
     device = torch.device("cpu")
+    batch_groups = 2**12  # these stay in the last-level cache
 
     def prepare(self, *, training: bool) -> None:
         kernels.prepare((_TRAINING if training else _RASTERIZING) + _SHARED)

@@ -37,6 +37,8 @@ _INLINE_BYTES = 2**16  # a larger copy from memory that is not pinned makes the 
 class GpuBackend(Backend):
     """The Triton kernels on `device`, which is the CPU only under Triton's interpreter."""
 
+    batch_groups = 2**16  # with fewer, launching would take longer than the work
+
     def __init__(self, device: torch.device) -> None:
         self.device, self._is_real = device, device.type == "cuda"
 
