@@ -13,6 +13,7 @@ import splatworks
 from splatworks import SplatworksError, open_stream
 from splatworks.capture.colmap import write_colmap
 from splatworks.capture.datasets import open_dataset
+from splatworks.capture.resample import Warp
 from splatworks.capture.types import Lens
 from splatworks.capture.video import read_frames
 from splatworks.cli import main
@@ -126,6 +127,17 @@ def test_distorted_lenses_and_mixed_sizes(capture, tmp_path):
     write_video(source / "cam02.mp4", [stream_studio.picture(larger, [CIRCLING], i) for i in range(3)], fps=30)
     result = splatworks.stream(source, tmp_path / "run", **OPTIONS | {"frames": None, "holdout": None, "steps": 60})
     assert result.frames == 3 and result.psnr is None and open_stream(result.video).frame(2).motion.any()
+
+
+def test_a_lens_for_each_camera_is_not_worked_out_again_in_every_frame(capture, tmp_path, monkeypatch):
+    source, made, of = shutil.copytree(capture, tmp_path / "capture"), [], Warp.of
+    photos = open_dataset(source, need_images=False).photos
+    for index, photo in enumerate(photos):
+        object.__setattr__(photo, "lens", Lens("SIMPLE_RADIAL", 96, 64, (CAMERAS[1].fx, 48, 32, 0.01 + index / 999)))
+    write_colmap(source / "sparse" / "0", photos)
+    monkeypatch.setattr(Warp, "of", lambda *given, **named: made.append(1) or of(*given, **named))
+    splatworks.stream(source, tmp_path / "run", **OPTIONS | {"frames": ":2", "holdout": None, "steps": 5})
+    assert len(photos) < len(made) <= 2 * len(photos)
 
 
 def test_cut_outs_are_empty_around_the_subject_which_may_leave(tmp_path):

@@ -5,9 +5,11 @@ Pinhole lenses and panoramas need no child.
 """
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from splatworks.capture.resample import Warp
 from splatworks.capture.types import Lens, Photo, View
 from splatworks.geometry.camera import Camera
 
+T = TypeVar("T")
 _measured: dict[Lens, LensTables] = {}
 _measuring = threading.Lock()
 
@@ -50,6 +53,12 @@ def through_lens(photo: Photo, rendered: Sequence[np.ndarray]) -> np.ndarray:
             warped = warp.apply(plane).clip(plane.min(), plane.max())  # the filter overshoots at edges
             np.copyto(result[window][..., channel], warped, where=warp.valid)
     return result
+
+
+def warps_of(photos: Iterable[Photo]) -> list[object]:
+    """While this is held, `through_lens` and `coverage` do not work out these photos' warps again."""
+    prepare_lenses(photos := list(photos))
+    return [_photo_warps(photo.lens) for photo in photos if not is_pinhole(photo.lens)]
 
 
 def coverage(photo: Photo) -> np.ndarray | None:
@@ -152,7 +161,18 @@ def _centres(width: int, height: int) -> tuple[np.ndarray, np.ndarray]:
     return np.arange(width, dtype=np.float32)[None] + 0.5, np.arange(height, dtype=np.float32)[:, None] + 0.5
 
 
+def _shared_while_held(make: Callable[..., T]) -> Callable[..., T]:
+    """A rig comes back to all its lenses in every frame, so it holds their warps. Photos need only the last few."""
+    held = WeakValueDictionary[Any, T]()
+    return lambda *key: held.get(key) or held.setdefault(key, make(*key))
+
+
+class _Warps(list[tuple[tuple[slice, slice], Warp]]):
+    """A plain list cannot be referred to weakly."""
+
+
 @lru_cache(maxsize=6)  # the faces of one panorama
+@_shared_while_held
 def _view_warp(lens: Lens, index: int, size: tuple[int, int], photo_size: tuple[int, int]) -> Warp:
     tables = _measured[lens]
     face = tables.faces[index].resized(*size)
@@ -172,7 +192,8 @@ def _view_warp(lens: Lens, index: int, size: tuple[int, int], photo_size: tuple[
 
 
 @lru_cache(maxsize=2)
-def _photo_warps(lens: Lens) -> list[tuple[tuple[slice, slice], Warp]]:
+@_shared_while_held
+def _photo_warps(lens: Lens) -> _Warps:
     """For each face, the window of the photo that it fills, and how."""
     tables = _measured[lens]
     if tables.ray_table is None:
@@ -185,7 +206,7 @@ def _photo_warps(lens: Lens) -> list[tuple[tuple[slice, slice], Warp]]:
         return directions[index] * float(axis[index])
 
     nearest = np.maximum.reduce([along(face.cam_from_world[2, :3]) for face in tables.faces])
-    warps = []
+    warps = _Warps()
     for face in tables.faces:
         rx, ry, rz = map(along, face.cam_from_world[:3, :3])
         with np.errstate(divide="ignore", invalid="ignore"):

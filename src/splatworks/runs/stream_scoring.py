@@ -9,7 +9,7 @@ import numpy as np
 
 from splatworks import progress
 from splatworks.capture.differences import difference, over_white
-from splatworks.capture.lenses import coverage, prepare_lenses
+from splatworks.capture.lenses import coverage, warps_of
 from splatworks.capture.rig import Rig, camera_name
 from splatworks.capture.types import Photo, Picture
 from splatworks.errors import SplatworksError
@@ -76,7 +76,7 @@ def score_stream(
     lpips: Lpips | None = None,
 ) -> StreamScores:
     """`observe` is shown each frame's scene, and each photo with its pixels and its render."""
-    prepare_lenses(photos)
+    _held = warps_of(photos)
     buffers, covered = backend.buffers(), [coverage(photo) for photo in photos]
     histories = {photo: _History() for photo in photos}
     frames, by_photo = [], {photo: list[ViewScore]() for photo in photos}

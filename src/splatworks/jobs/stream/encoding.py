@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from splatworks.capture.lens_models import is_pinhole
+from splatworks.capture.lenses import view_warp
 from splatworks.capture.pictures import cut_view, shrink
 from splatworks.capture.types import Capture, Lens, Photo, Picture, View
 from splatworks.errors import SplatworksError
@@ -36,6 +38,10 @@ class Encoding:
     def __init__(self, setup: Setup, capture: Capture, views: Sequence[View], clock: Stopwatch | None = None) -> None:
         self.setup, self.capture, self.views, self.clock = setup, capture, views, clock or Stopwatch()
         self.cameras = [view.camera.downscaled(setup.recipe.downscale) for view in views]
+        self._warps: dict[int, object] = {}  # held, so that they are not worked out for every frame
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_warps": {}}
 
     def packets(self, frames: Iterable[Sequence[Picture]], first: int) -> Iterator[Packet]:
         """The whole stream, from frames that can be read only once. Each has a picture for each photo."""
@@ -97,6 +103,8 @@ class Encoding:
 
         def cut(index: int) -> Picture:
             view, camera = self.views[index], self.cameras[index]
+            if not is_pinhole(view.photo.lens):
+                self._warps[index] = view_warp(view, camera.width, camera.height)
             return cut_view(view, camera.width, camera.height, partial(shrink, by_photo[view.photo]))
 
         return in_threads(cut, range(len(self.views)))
