@@ -62,5 +62,5 @@ def tell_if_narrowed(files: Sequence[Path]) -> None:
 def tell_left_out(left_out: dict[str, str], shown: int = 10) -> None:
     if left_out:
         lines = [f"{name} {reason}" for name, reason in list(left_out.items())[:shown]]
-        lines += [f"and {len(left_out) - shown} more, which the report lists"] * (len(left_out) > shown)
+        lines += [f"and {len(left_out) - shown} more"] * (len(left_out) > shown)
         log.warning("Left out %d of the pictures:\n  %s", len(left_out), "\n  ".join(lines))
