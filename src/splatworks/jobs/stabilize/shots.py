@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
+from threadpoolctl import threadpool_limits
 
 from splatworks import progress
 from splatworks.capture.camera_path import Journal, Shot, follow_camera
@@ -47,7 +48,8 @@ def find_shots(run: SteadyFolder, footage: Footage, masks: Masks, seed: int) -> 
 def _followed(footage: Inset, journal: Journal, stop: int, masks: Masks, seed: int) -> Iterator[Shot]:
     size, start = fields.shrunk((footage.width, footage.height), TRACKING_SIDE), journal.start
     aspect = footage.pixel_aspect * (footage.width / size[0]) / (footage.height / size[1])
-    with progress.task("Following the camera", stop - start) as update:
+    # With more threads, BLAS rounds by their number, and is slower on matrices this small.
+    with threadpool_limits(1, "blas"), progress.task("Following the camera", stop - start) as update:
 
         def pictures() -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
             each = zip(footage.frames(start, stop), masks.frames(footage, start, stop, size), strict=True)
