@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import av
 
 _CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".m4v": "mp4", ".mkv": "matroska", ".webm": "webm"}
-VIDEO_SUFFIXES = tuple(_CONTAINERS)
+WRITTEN_SUFFIXES = tuple(_CONTAINERS)
 _VP9 = {"b": "0", "deadline": "realtime", "row-mt": "1"}
 ENCODER_OPTIONS = {
     "libx264": {
@@ -44,7 +44,9 @@ _RENDER_CRF = {"libx264": "17", "libvpx-vp9": "22"}  # renders have no grain to 
 def container_for(path: Path) -> str:
     """FFmpeg's name for the kind of file that the suffix asks for."""
     if path.suffix.lower() not in _CONTAINERS:
-        raise SplatworksError(f"Cannot write {path}: unknown video type. End the name in {', '.join(VIDEO_SUFFIXES)}.")
+        raise SplatworksError(
+            f"Cannot write {path}: unknown video type. End the name in {', '.join(WRITTEN_SUFFIXES)}."
+        )
     return _CONTAINERS[path.suffix.lower()]
 
 

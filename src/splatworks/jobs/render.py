@@ -14,7 +14,7 @@ from splatworks.capture.lenses import prepare_lenses, views_of
 from splatworks.capture.picture_files import PHOTO_SUFFIXES, UNREAD_FILES
 from splatworks.capture.types import Capture, Photo
 from splatworks.errors import SplatworksError, file_errors
-from splatworks.formats.video import VIDEO_SUFFIXES, check_video_name, write_video
+from splatworks.formats.video import WRITTEN_SUFFIXES, check_video_name, write_video
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.paths import orbit, path_through
 from splatworks.kernels import devices
@@ -81,7 +81,7 @@ def render(
     if capture is None and (cameras is not None or not is_video):
         raise SplatworksError(
             f"{cameras or 'The scene'} has no camera poses. Give a posed data set or a run folder with --cameras, "
-            f"or end the output's name in {', '.join(VIDEO_SUFFIXES)} for a fly-through."
+            f"or end the output's name in {', '.join(WRITTEN_SUFFIXES)} for a fly-through."
         )
     files = [output] if is_video or capture is None else picture_paths(capture.photos, output)
     if rate and not is_video:
@@ -101,13 +101,13 @@ def render(
 
 def _names_video(output: Path) -> bool:
     """Otherwise it names a folder. A name that promises any other picture or video is refused."""
-    if (suffix := output.suffix.lower()) in VIDEO_SUFFIXES:
+    if (suffix := output.suffix.lower()) in WRITTEN_SUFFIXES:
         check_video_name(output)
         return True
     if (suffix in PHOTO_SUFFIXES or suffix in _OTHER_MEDIA or UNREAD_FILES.fullmatch(suffix)) and not output.is_dir():
         raise SplatworksError(
             f"Cannot write {output}: render makes no single {suffix} file. Give a folder, which gets a PNG for each "
-            f"camera, or end the name in {', '.join(VIDEO_SUFFIXES)} for a fly-through."
+            f"camera, or end the name in {', '.join(WRITTEN_SUFFIXES)} for a fly-through."
         )
     return False
 

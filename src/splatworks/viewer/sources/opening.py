@@ -6,7 +6,7 @@ from splatworks.errors import SplatworksError, file_errors
 from splatworks.formats.mesh_ply import read_mesh_ply
 from splatworks.formats.ply import has_faces
 from splatworks.formats.splat_files import holds_splats, read_splats
-from splatworks.formats.video import VIDEO_SUFFIXES
+from splatworks.formats.video import WRITTEN_SUFFIXES
 from splatworks.kernels.devices import CPU
 from splatworks.rendering.sags.scene import SagsScene
 from splatworks.runs.folder import RunFolder
@@ -27,7 +27,7 @@ def open_source(path: str | Path, cameras: str | Path | None = None) -> Source:
     if not path.exists():
         raise SplatworksError(f"{path} does not exist. Give a scene, mesh or stream file, or a run folder.")
     title, run = path.resolve().name, RunFolder(path if path.is_dir() else path.parent)
-    if path.is_file() and path.suffix.lower() in VIDEO_SUFFIXES:
+    if path.is_file() and path.suffix.lower() in WRITTEN_SUFFIXES:
         if not (run := RunFolder(path.with_suffix(".run"))).report.is_file():
             raise SplatworksError(
                 f"{path} is a video with no folder {run.path.name} beside it. "

@@ -10,7 +10,7 @@ from splatworks.capture.arrays import load_arrays
 from splatworks.capture.video import frame_number
 from splatworks.errors import SplatworksError
 from splatworks.formats.splat_ply import read_ply
-from splatworks.formats.video import VIDEO_SUFFIXES
+from splatworks.formats.video import WRITTEN_SUFFIXES
 from splatworks.geometry.camera import Camera
 from splatworks.jobs.stabilize.folder import SteadyFolder
 from splatworks.viewer.clouds import SplatCloud
@@ -31,7 +31,7 @@ class Steady(Source):
         self._poses, self.seconds, self._windows = _read_paths(self._run.paths)
         # Only a video beside the folder, whatever a stranger's report names.
         video = folder.resolve().parent / Path(str(self._run.read_report().get("video"))).name
-        self.video = video if video.suffix.lower() in VIDEO_SUFFIXES and video.is_file() else None
+        self.video = video if video.suffix.lower() in WRITTEN_SUFFIXES and video.is_file() else None
 
         name, self._lens = next(iter(read_cameras(self._run.cameras).items()))
         first = frame_number(name)  # scenes count frames as the source does
