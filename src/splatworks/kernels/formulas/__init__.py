@@ -9,8 +9,8 @@ import ast
 import importlib
 import inspect
 import linecache
-from collections.abc import Callable, Mapping
-from types import SimpleNamespace
+from collections.abc import Callable, Mapping, Sequence
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 MODULES = (
@@ -32,26 +32,39 @@ MODULES = (
 
 def bind(
     primitives: Mapping[str, Any],
-    wrap: Callable[[Any], Any] = lambda function: function,
+    wrap: Callable[[Any], Any] | None = None,
     constant: Callable[[Any], Any] = lambda value: value,
 ) -> Any:
-    """All formulas as attributes, working on other `primitives`. Each is passed through `wrap`.
+    """All formulas as attributes, working on other `primitives`.
 
-    They are compiled again from their source less its annotations, which Triton would try to evaluate.
+    `wrap` is a compiler that reads their source. It gets that without annotations, which Triton would try to evaluate.
     """
-    scope: dict[str, Any] = {"__name__": __name__}
-    definitions: dict[str, ast.FunctionDef] = {}
-    for module in (importlib.import_module(f"{__name__}.{name}") for name in MODULES):
-        scope |= {name: constant(value) for name, value in vars(module).items() if name.isupper()}
-        for node in ast.parse(inspect.getsource(module)).body:
-            if isinstance(node, ast.FunctionDef):
-                assert node.name not in definitions, node.name
-                node.returns, definitions[node.name] = None, node
-                for argument in node.args.args:
-                    argument.annotation = None
-    source, name = "\n".join(map(ast.unparse, definitions.values())) + "\n", f"<{__name__}>"
+    modules = [importlib.import_module(f"{__name__}.{name}") for name in MODULES]
+    scope: dict[str, Any] = {"__name__": __name__, **primitives}
+    originals: dict[str, FunctionType] = {}
+    for module in modules:
+        for name, value in vars(module).items():
+            if name.isupper():
+                scope[name] = constant(value)
+            elif isinstance(value, FunctionType) and value.__module__ == module.__name__:
+                assert name not in originals, name
+                originals[name] = value
+    if wrap:
+        exec(_without_annotations(modules), scope)
+        scope |= {name: wrap(scope[name]) for name in originals}
+    else:
+        scope |= {name: FunctionType(f.__code__, scope, name, f.__defaults__) for name, f in originals.items()}
+    return SimpleNamespace(**{name: scope[name] for name in originals})
+
+
+def _without_annotations(modules: Sequence[ModuleType]) -> CodeType:
+    """The definitions of their functions, with a source that `inspect` finds."""
+    nodes = (node for module in modules for node in ast.parse(inspect.getsource(module)).body)
+    definitions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+    for definition in definitions:
+        definition.returns = None
+        for argument in definition.args.args:
+            argument.annotation = None
+    source, name = "\n".join(map(ast.unparse, definitions)) + "\n", f"<{__name__}>"
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    scope |= primitives
-    exec(compile(source, name, "exec"), scope)
-    scope |= {name: wrap(scope[name]) for name in definitions}
-    return SimpleNamespace(**{name: scope[name] for name in definitions})
+    return compile(source, name, "exec")
