@@ -71,7 +71,10 @@ def turntable(data: Path, output: Path, count: int) -> None:
     """One turn of the dinosaur's scan, before a photo of a building."""
     images, folder = data / "turntable-dinosaur" / "images", output.with_name("dinosaur-run")
     run = splatworks.scan(images, folder, quality="draft", resume=True)
-    first, scene = camera_of(open_dataset(folder).photos[0]).downscaled(1.5), open_scene(run.scene, CPU)
+    first, scene = (
+        camera_of(open_dataset(folder, need_images=False).photos[0]).downscaled(1.5),
+        open_scene(run.scene, CPU),
+    )
     room = cv2.resize(cv2.imread(str(min((data / "south-building" / "images").iterdir()))), (first.width, first.height))
     output.mkdir()
     for index in range(count):
