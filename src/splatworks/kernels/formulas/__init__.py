@@ -6,6 +6,7 @@ formulas, and has no branches, so it runs unchanged on SIMD lanes, Triton tensor
 """
 
 import ast
+import builtins
 import importlib
 import inspect
 import linecache
@@ -40,7 +41,7 @@ def bind(
     `wrap` is a compiler that reads their source. It gets that without annotations, which Triton would try to evaluate.
     """
     modules = [importlib.import_module(f"{__name__}.{name}") for name in MODULES]
-    scope: dict[str, Any] = {"__name__": __name__, **primitives}
+    scope: dict[str, Any] = {"__name__": __name__, "__builtins__": builtins, **primitives}
     originals: dict[str, FunctionType] = {}
     for module in modules:
         for name, value in vars(module).items():
