@@ -14,6 +14,8 @@ from pathlib import Path
 
 from commands import Finished, hardware, run, splatworks
 
+from splatworks.kernels.cpu import cache
+
 DRAFT = "--quality", "draft"
 
 
@@ -61,12 +63,15 @@ CASES = {
 
 
 def measure(case: Case, number: int, data: Path, runs: Path) -> Finished:
+    """A run that had to compile a kernel is repeated."""
     source, results = runs / f"{number}-{case.kind}", runs / "results"
     if not source.exists():  # in a process of its own, since a child's peak memory starts from its parent's
         run(sys.executable, Path(__file__).with_name("sweep_inputs.py"), data, case.kind, number, source)
     shutil.rmtree(results, ignore_errors=True)
     places = {"IN": source, "FOX": runs / "fox-run"}
-    return splatworks(*(results / word if word.startswith("OUT") else places.get(word, word) for word in case.command))
+    compiled = set(cache.folder().glob("*"))
+    done = splatworks(*(results / word if word.startswith("OUT") else places.get(word, word) for word in case.command))
+    return done if compiled == set(cache.folder().glob("*")) else measure(case, number, data, runs)
 
 
 def row(name: str, case: Case, small: Finished, large: Finished) -> str:
