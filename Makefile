@@ -1,7 +1,5 @@
 # Every target first creates .venv and installs what it needs there.
-PYTHON ?= python3
-# The release that CI tests. For another: make demo TORCH=torch
-TORCH ?= torch==2.13.0
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test lint check
@@ -21,12 +19,11 @@ lint: .venv/installed-dev
 check: test lint
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@command -v $(PYTHON) >/dev/null || { echo "$(PYTHON) is needed. Install it, or give its path: make PYTHON=PATH"; exit 1; }
 	$(PYTHON) -m venv .venv
 
-# A torch that is there already stays. Where the tested release has no wheel, the next line installs one that has.
+# A torch that is there already stays.
 .venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip show --quiet torch 2>/dev/null || $(BIN)/pip install '$(TORCH)' || echo 'Trying another release of torch.'
 	$(BIN)/pip install --editable .
 	touch $@
 

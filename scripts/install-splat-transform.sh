@@ -2,7 +2,7 @@
 # Installs PlayCanvas's splat-transform, and the Node that it needs, as FOLDER/bin/splat-transform.
 # The tests check our splat files against it. Needs npm. Usage: install-splat-transform.sh [FOLDER, default .venv]
 set -eu
-NODE=22.24.0
+NODE=26.15.1
 PACKAGES="@playcanvas/splat-transform@3.13.1 playcanvas@2.24.3"
 
 mkdir -p "${1:-.venv}/bin" "${1:-.venv}/splat-transform"

@@ -8,23 +8,20 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import chain, islice, repeat, takewhile
-from typing import TypeVar
 
 from splatworks.cores import usable_cores
 
-T = TypeVar("T")
-R = TypeVar("R")
 MOST_THREADS = 8  # more would mostly wait for the interpreter's lock
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T], most: int = MOST_THREADS) -> list[R]:
+def in_threads[T, R](work: Callable[[T], R], items: Iterable[T], most: int = MOST_THREADS) -> list[R]:
     """All results at once, from up to `most` threads."""
     items = list(items)
     threads = min(most, usable_cores(), len(items))
     return list(map(work, items) if threads < 2 else _mapped(work, items, threads, len(items)))
 
 
-def in_order(work: Callable[[T], R], items: Iterable[T], most: int = MOST_THREADS) -> Iterator[R]:
+def in_order[T, R](work: Callable[[T], R], items: Iterable[T], most: int = MOST_THREADS) -> Iterator[R]:
     """Results as they are asked for, with up to `most` further ones under way, which bounds the memory.
 
     The items are taken in the caller's thread, so that making them and using the results overlap with the work.
@@ -33,7 +30,7 @@ def in_order(work: Callable[[T], R], items: Iterable[T], most: int = MOST_THREAD
     return map(work, items) if usable_cores() < 2 else _mapped(work, items, threads, threads)
 
 
-def read_ahead(items: Iterable[T], count: int) -> Iterator[T]:
+def read_ahead[T](items: Iterable[T], count: int) -> Iterator[T]:
     """The same items, of which a thread makes up to `count` before they are asked for."""
     if usable_cores() < 2:
         return iter(items)
@@ -41,7 +38,7 @@ def read_ahead(items: Iterable[T], count: int) -> Iterator[T]:
     return chain.from_iterable(takewhile(bool, _mapped(list, (islice(items, 1) for _ in repeat(None)), 1, count)))
 
 
-def _mapped(work: Callable[[T], R], items: Iterable[T], threads: int, ahead: int) -> Iterator[R]:
+def _mapped[T, R](work: Callable[[T], R], items: Iterable[T], threads: int, ahead: int) -> Iterator[R]:
     pool, pending = ThreadPoolExecutor(threads), deque[Future[R]]()
     try:
         for item in items:

@@ -4,7 +4,6 @@ import json
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from splatworks.capture.types import Capture, Photo, Points, Tracks
 from splatworks.errors import SplatworksError
 from splatworks.files import atomic
 
-T = TypeVar("T")
 _UPRIGHT = "upright.json"  # ours: the photos whose poses are for the picture after EXIF rotation, unlike COLMAP's
 
 
@@ -107,7 +105,7 @@ def _upright_names(path: Path) -> set[str]:
         raise SplatworksError(f"{path} is not a list of names. Copy the model again.") from None
 
 
-def _parse(model_dir: Path, name: str, binary: Callable[[Path], T], text: Callable[[Path], T]) -> T:
+def _parse[T](model_dir: Path, name: str, binary: Callable[[Path], T], text: Callable[[Path], T]) -> T:
     path = model_dir / f"{name}.bin"
     if not path.is_file() and path.with_suffix(".txt").is_file():
         path = path.with_suffix(".txt")

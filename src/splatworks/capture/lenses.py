@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -19,7 +19,6 @@ from splatworks.capture.resample import Warp
 from splatworks.capture.types import Lens, Photo, View
 from splatworks.geometry.camera import Camera
 
-T = TypeVar("T")
 _measured: dict[Lens, LensTables] = {}
 _measuring = threading.Lock()
 
@@ -161,7 +160,7 @@ def _centres(width: int, height: int) -> tuple[np.ndarray, np.ndarray]:
     return np.arange(width, dtype=np.float32)[None] + 0.5, np.arange(height, dtype=np.float32)[:, None] + 0.5
 
 
-def _shared_while_held(make: Callable[..., T]) -> Callable[..., T]:
+def _shared_while_held[T](make: Callable[..., T]) -> Callable[..., T]:
     """A rig comes back to all its lenses in every frame, so it holds their warps. Photos need only the last few."""
     held = WeakValueDictionary[Any, T]()
     return lambda *key: held.get(key) or held.setdefault(key, make(*key))

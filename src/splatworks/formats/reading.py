@@ -4,13 +4,10 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
-from typing import TypeVar
 
 import numpy as np
 
 from splatworks.errors import SplatworksError, file_errors
-
-T = TypeVar("T")
 
 
 class Damaged(ValueError):
@@ -33,7 +30,7 @@ def too_large(path: Path | str) -> SplatworksError:
     return SplatworksError(f"{path} does not fit in memory. Use a smaller scene or a larger machine.")
 
 
-def parse_json(text: bytes, layout: type[T]) -> T:
+def parse_json[T](text: bytes, layout: type[T]) -> T:
     """As a msgspec structure, with every type checked."""
     import msgspec
 

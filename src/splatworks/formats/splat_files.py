@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from splatworks.formats.stored import Sliceable
 from splatworks.geometry.splats import SplatArrays, Splats
 from splatworks.geometry.transform import without_near_origin
 from splatworks.threads import in_order, in_threads
-
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -135,7 +133,7 @@ def read_arrays(path: Path, losses: Losses, spz_axes: str | None = None) -> Spla
     return splats
 
 
-def read_blocks(path: Path, losses: Losses, work: Callable[[SplatArrays], R]) -> tuple[SplatArrays, list[R]]:
+def read_blocks[R](path: Path, losses: Losses, work: Callable[[SplatArrays], R]) -> tuple[SplatArrays, list[R]]:
     """Without holding the scene: an empty one with its degree and marks, and `work` on each block that has splats."""
     stored = _stored(path, losses, None)
     done = in_threads(

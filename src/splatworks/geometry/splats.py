@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -13,11 +13,9 @@ SH_COUNTS = (1, 4, 9, 16)
 SH_DC = 0.28209479177387814  # base colour = 0.5 + SH_DC * sh[:, 0]
 LOG_THICKNESS = -5.0  # of a surfel against its shorter side, where it must pass for a 3D Gaussian
 
-Array = TypeVar("Array", "Tensor", np.ndarray)
-
 
 @dataclass(frozen=True, eq=False)
-class SplatFields(Generic[Array]):
+class SplatFields[Array: ("Tensor", np.ndarray)]:
     """What `Splats` and `SplatArrays` have in common."""
 
     means: Array

@@ -2,24 +2,23 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from splatworks.errors import SplatworksError
-from splatworks.geometry.splats import SH_COUNTS, Array, SplatArrays, Splats
+from splatworks.geometry.splats import SH_COUNTS, SplatArrays, Splats
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-AnySplats = TypeVar("AnySplats", Splats, SplatArrays)
 _TOLERANCE = 1e-4  # admits matrices that were stored as float32 or printed with five decimals
 _FAR = 16.0  # a scene this many of its own sizes from zero would waste four bits of a float32
 _STEPS = 2**17  # a float32 this many splat sizes from zero still has 64 steps or more to a splat
 _SAMPLE = 1 << 16
 
 
-def rotate_sh(sh: Array, rotation: "np.ndarray | Tensor") -> Array:
+def rotate_sh[Array: ("Tensor", np.ndarray)](sh: Array, rotation: "np.ndarray | Tensor") -> Array:
     """The harmonics (N, K, 3) of splats turned by `rotation` (3, 3), for K = 1, 4, 9 or 16.
 
     The result has in the direction `rotation @ d` the colour that `sh` has in the direction `d`. Gradients reach `sh`.
@@ -38,7 +37,9 @@ def rotate_sh(sh: Array, rotation: "np.ndarray | Tensor") -> Array:
     return (sh.reshape(len(sh), 3 * len(bands)) @ _like(sh, np.kron(bands.T, np.eye(3)))).reshape(sh.shape)
 
 
-def transform_splats(splats: AnySplats, new_from_old: "np.ndarray | Tensor") -> AnySplats:
+def transform_splats[AnySplats: (Splats, SplatArrays)](
+    splats: AnySplats, new_from_old: "np.ndarray | Tensor"
+) -> AnySplats:
     """The scene under a similarity (4, 4): a rotation, one positive scale and a shift.
 
     The shift goes into `origin`, in float64, if the scene has an origin or if adding it to `means` would blur them.
@@ -103,7 +104,7 @@ def far_centre(xyz: np.ndarray, origin: np.ndarray | float = 0.0) -> np.ndarray:
     return np.zeros(3)
 
 
-def without_near_origin(splats: AnySplats) -> AnySplats:
+def without_near_origin[AnySplats: (Splats, SplatArrays)](splats: AnySplats) -> AnySplats:
     """The same scene with its origin added to the means, unless that would blur them."""
     if not splats.origin.any():
         return splats
@@ -114,7 +115,7 @@ def without_near_origin(splats: AnySplats) -> AnySplats:
     return replace(splats, means=splats.means + _like(splats.means, splats.origin), origin=np.zeros(3))
 
 
-def _like(model: Array, values: np.ndarray) -> Array:
+def _like[Array: ("Tensor", np.ndarray)](model: Array, values: np.ndarray) -> Array:
     return values.astype(model.dtype) if isinstance(model, np.ndarray) else model.new_tensor(values)
 
 

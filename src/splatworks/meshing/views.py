@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -18,8 +17,6 @@ EMPTY, UNKNOWN = np.float32(1e20), np.float32(-1e20)  # as depths, they put a wh
 RESOLUTION = 512  # the most voxels along the longest side
 _STEEPEST = 8.0  # a larger step in depth between neighbours, in pixel footprints, is an edge and not a slope
 _ROW = 1024  # OpenCV looks up tables of points, with under 32,767 to a side
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +144,7 @@ class ViewStore:
         """A voxel as wide as a pixel's footprint, but with at most `resolution` across the points (N, 3)."""
         return max(self.footprint, float(np.ptp(points, axis=0).max()) / resolution)
 
-    def each(self, work: Callable[[int, Crop], Result], origin: np.ndarray, unit: float) -> Iterator[Result]:
+    def each[R](self, work: Callable[[int, Crop], R], origin: np.ndarray, unit: float) -> Iterator[R]:
         """`work(index, crop)` for each view in order, on all cores. Crops count from `origin` (3,) in `unit`s."""
         return in_order(lambda item: work(item[0], item[1].rescaled(origin, unit)), enumerate(self._crops()))
 

@@ -44,7 +44,7 @@ class Volume:
     def at(self, positions: np.ndarray) -> np.ndarray:
         """The distances (...) at the samples nearest to grid positions (..., 3)."""
         block, within = np.divmod(np.rint(positions).astype(int).clip(0, self.shape - 1), BLOCK)
-        return self.distances[self.rows[*np.moveaxis(block, -1, 0)], within @ (BLOCK**2, BLOCK, 1)]
+        return self.distances[self.rows[*np.moveaxis(block, -1, 0)], within @ np.array([BLOCK**2, BLOCK, 1])]
 
     def grown(self, pixels: float) -> "Volume":
         """The solid with its surface moved outwards by this many of the views' pixels, and at most a voxel."""

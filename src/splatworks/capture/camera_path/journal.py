@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from splatworks.capture.camera_path.stretch import Solution
 from splatworks.capture.camera_path.tracking import Features, State
 from splatworks.files import atomic
 
-T = TypeVar("T", Features, Solution)
 _REMEDY = "Delete its folder, and resume again."
 
 
@@ -53,7 +52,7 @@ class Journal:
         return self._folder / f"{first:06d}" / f"{name}.npz"
 
 
-def packed(items: Sequence[T]) -> State:
+def packed[T: (Features, Solution)](items: Sequence[T]) -> State:
     """Dataclasses of numbers and arrays, at least one, as an array or two for each field."""
     arrays = {}
     for field in fields(items[0]):
@@ -66,7 +65,7 @@ def packed(items: Sequence[T]) -> State:
     return arrays
 
 
-def unpacked(kind: type[T], arrays: Mapping[str, np.ndarray]) -> list[T]:
+def unpacked[T: (Features, Solution)](kind: type[T], arrays: Mapping[str, np.ndarray]) -> list[T]:
     """The inverse of `packed`."""
     columns: list[list[Any]] = [
         np.split(arrays[name], arrays[f"{name}_ends"][:-1]) if f"{name}_ends" in arrays else arrays[name].tolist()

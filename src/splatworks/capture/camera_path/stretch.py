@@ -168,7 +168,7 @@ def _holds_throughout(fit: Fit) -> bool:
     """Whether most tracks fit, and a good part of them in all key frames but one."""
     seen = fit.seen
     fitting = np.bincount(seen.frame, seen.trust * (fit.squares < (2 * _WORST_NOISE) ** 2)[seen.point])
-    return fit.noise < _WORST_NOISE and (fitting < 0.3 * np.bincount(seen.frame, seen.trust)).sum() < 2
+    return fit.noise < _WORST_NOISE and int((fitting < 0.3 * np.bincount(seen.frame, seen.trust)).sum()) < 2
 
 
 def _error(fit: Fit, share: float) -> float:

@@ -1,7 +1,7 @@
 """The parts of a glTF document that lead to splats."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -17,7 +17,6 @@ SHAPES = {1: "SCALAR", 3: "VEC3", 4: "VEC4"}
 # y is up and the front is +z. It is its own inverse.
 GLTF_FROM_WORLD = np.diag([-1.0, -1, 1, 1])
 
-T = TypeVar("T")
 Whole = Annotated[int, Meta(ge=0, le=2**53)]
 
 
@@ -104,7 +103,7 @@ def attribute_widths(bases: int) -> dict[str, int]:
     return {"POSITION": 3, ROTATION: 4, SCALE: 3, OPACITY: 1} | dict.fromkeys(HARMONICS[:bases], 3)
 
 
-def item(items: Sequence[T], index: int, kind: str) -> T:
+def item[T](items: Sequence[T], index: int, kind: str) -> T:
     if index >= len(items):
         raise Damaged(f"it refers to {kind} {index}, which it lacks")
     return items[index]

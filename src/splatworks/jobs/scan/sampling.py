@@ -1,16 +1,14 @@
 """Choosing a few of many."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from splatworks.geometry.camera import Camera
 
-Items = TypeVar("Items", bound=Sequence[Any] | np.ndarray)
 
-
-def some(items: Items, count: int) -> Items:
+def some[Items: Sequence[Any] | np.ndarray](items: Items, count: int) -> Items:
     """At most `count` of them, at even steps."""
     return cast(Items, items[:: -(-len(items) // count)])
 

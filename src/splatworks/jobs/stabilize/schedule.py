@@ -14,7 +14,6 @@ from splatworks.jobs.stabilize.shots import saved_shots
 from splatworks.jobs.stabilize.smoothing import nudged
 from splatworks.jobs.stabilize.units import Units
 from splatworks.runs.cluster import Unit, Workers
-from splatworks.runs.cluster.units import T
 
 _WINDOWS_EACH = 8  # for each further worker in a round, so that waiting for the last window costs little
 
@@ -47,7 +46,7 @@ def _rounds(units: Units, windows: int) -> Iterator[list[Course]]:
         yield courses
 
 
-def _each_window(
+def _each_window[T](
     workers: Workers, work: Callable[[Units, Course, Window], T], units: Units, courses: Sequence[Course]
 ) -> list[list[T]]:
     """The results by shot and window. A course grows with its shot, so a worker is sent it once."""

@@ -1,16 +1,16 @@
 """The operations that a back end supplies to the formulas. As they stand here, they work on NumPy arrays."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Value: TypeAlias = Any  # one number for each lane
-Vec2: TypeAlias = tuple[Value, Value]
-Vec3: TypeAlias = tuple[Value, Value, Value]
-Vec4: TypeAlias = tuple[Value, Value, Value, Value]
-Mat3: TypeAlias = tuple[Vec3, Vec3, Vec3]  # by rows
-Values: TypeAlias = tuple[Any, ...]
-Lanes: TypeAlias = tuple[Any, ...]  # where some splats are in a table, and which of them are active
+type Value = Any  # one number for each lane
+type Vec2 = tuple[Value, Value]
+type Vec3 = tuple[Value, Value, Value]
+type Vec4 = tuple[Value, Value, Value, Value]
+type Mat3 = tuple[Vec3, Vec3, Vec3]  # by rows
+type Values = tuple[Any, ...]
+type Lanes = tuple[Any, ...]  # where some splats are in a table, and which of them are active
 
 
 def where(condition: Value, yes: Value, no: Value) -> Value:

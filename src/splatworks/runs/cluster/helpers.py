@@ -18,7 +18,7 @@ import torch
 
 from splatworks.cores import thread_limits, usable_cores
 from splatworks.progress import log
-from splatworks.runs.cluster.units import Meanwhile, T, Unit, Workers
+from splatworks.runs.cluster.units import Meanwhile, Unit, Workers
 from splatworks.runs.cluster.worker import News, Worker, packed, unpacked
 from splatworks.runs.costs import Stopwatch
 
@@ -39,7 +39,7 @@ class WithHelpers(Workers):
     def count(self) -> int:
         return self._count
 
-    def outcomes(
+    def outcomes[T](
         self, units: Iterable[Unit[T]], meanwhile: Meanwhile = None
     ) -> Generator[tuple[Unit[T], Callable[[], T]]]:
         units, cores, helpers = iter(units), usable_cores(), list[_Helper]()
@@ -76,7 +76,7 @@ def _attended(unit: Unit[Any], attend: Callable[[], None]) -> Any:
         attend()
 
 
-def _on_cores(cores: int, work: Callable[..., T], *arguments: Any) -> T:
+def _on_cores[T](cores: int, work: Callable[..., T], *arguments: Any) -> T:
     _use_cores(cores)
     return work(*arguments)
 

@@ -16,7 +16,7 @@ from ray.exceptions import RayError
 from splatworks.errors import SplatworksError
 from splatworks.progress import log
 from splatworks.runs.cluster.nodes import Nodes, Place, cause_of
-from splatworks.runs.cluster.units import Meanwhile, T, Unit, Workers
+from splatworks.runs.cluster.units import Meanwhile, Unit, Workers
 from splatworks.runs.cluster.worker import News, Worker, packed, unpacked
 from splatworks.runs.costs import Stopwatch
 
@@ -61,7 +61,7 @@ class Pool(Workers):
         for hand in hands:
             ray.kill(hand.actor)
 
-    def outcomes(
+    def outcomes[T](
         self, units: Iterable[Unit[T]], meanwhile: Meanwhile = None
     ) -> Generator[tuple[Unit[T], Callable[[], T]]]:
         units, served = iter(units), time.monotonic()
@@ -176,7 +176,7 @@ def _fetched(stored: ray.ObjectRef) -> bytes:
     return ray.get(stored)
 
 
-def _given(result: T, error: Exception | None) -> T:
+def _given[T](result: T, error: Exception | None) -> T:
     if error:
         raise error
     return result

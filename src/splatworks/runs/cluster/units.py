@@ -3,14 +3,13 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 Meanwhile = Callable[[int], None] | None
 
 
 @dataclass(frozen=True, eq=False)
-class Unit(Generic[T]):
+class Unit[T]:
     """The call `work(*shared, *own)`. It must be safe to make again after a kill at any point.
 
     A worker gets copies, in which a Backend and a Stopwatch are its own. Work that yields is followed item by item in
@@ -40,7 +39,7 @@ class Workers:
         """How many units can run at once."""
         return 1
 
-    def outcomes(
+    def outcomes[T](
         self, units: Iterable[Unit[T]], meanwhile: Meanwhile = None
     ) -> Generator[tuple[Unit[T], Callable[[], T]]]:
         """Each unit, in any order, with a function that returns its result or raises its error.
@@ -51,7 +50,7 @@ class Workers:
         for unit in units:
             yield unit, unit.do
 
-    def results(self, units: Iterable[Unit[T]], meanwhile: Meanwhile = None) -> Generator[tuple[Unit[T], T]]:
+    def results[T](self, units: Iterable[Unit[T]], meanwhile: Meanwhile = None) -> Generator[tuple[Unit[T], T]]:
         """As `outcomes`, until a unit fails. The error is that of the first in order, after all before it are done."""
         unfinished, errors = list[Unit[T]](), dict[Unit[T], Exception]()
 
@@ -74,6 +73,6 @@ class Workers:
                 if unfinished and unfinished[0] in errors:
                     raise errors[unfinished[0]]
 
-    def result(self, unit: Unit[T]) -> T:
+    def result[T](self, unit: Unit[T]) -> T:
         [(_, result)] = self.results([unit])
         return result
