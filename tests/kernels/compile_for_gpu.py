@@ -45,6 +45,8 @@ def launch_everything(backend):
         screen = backend.blend_backward(projection, blended, blended.image, buffers)
     backend.project_backward(projection, screen, table, None)
     backend.project_backward(projection, screen, backend.new_table(40, layout.STATE_FIELDS), torch.zeros(15))
+    columns = [torch.zeros(40, *shape) for shape in ((3,), (4,), (3,), (), (16, 3))]
+    backend.columns_backward(backend.project_columns(columns, 16, viewport), screen, columns)
     rgb = torch.zeros(3, 48, 64, dtype=torch.uint8)
     for plane in None, rgb[0]:
         backend.photometric_loss(blended.image, (rgb, plane, plane), torch.zeros(15), (0.8, 0.2), buffers)

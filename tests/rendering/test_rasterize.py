@@ -59,7 +59,7 @@ def test_extra_channels(backend, channels):
 
 
 def test_gradients_of_several_batches(backend, monkeypatch):
-    monkeypatch.setattr(type(backend), "batch_groups", 2)
+    monkeypatch.setattr("splatworks.kernels.cpu.backend._BATCH", 2)
     rng = np.random.default_rng(0)
     camera = random_camera(rng, 30, 20)
     assert_matches_reference(backend, rng, random_splats(rng, camera, sized(backend, 75, 37), degree=2), camera)

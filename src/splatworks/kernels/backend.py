@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,13 +64,17 @@ class Viewport:
 
 @dataclass
 class Projection:
-    """Splats on one camera's screen. `lists` holds every tile's sorted splats, in the back end's own form."""
+    """Splats on one camera's screen. `lists` holds every tile's sorted splats, in the back end's own form.
+
+    Where the back end reads the `columns` of `Backend.project_columns` in place, `table` has no fields.
+    """
 
     table: Tensor
     sh_bases: int
     viewport: Viewport
     records: Tensor
     lists: tuple[Tensor, ...]
+    columns: tuple[Tensor, ...] = ()
 
     def source(self, features: Tensor | int) -> tuple[int, Tensor, int]:
         """For `Backend.blend`: how many channels, where the first splat's begin, and the floats between splats."""
@@ -139,7 +143,6 @@ class Backend(ABC):
     """The kernels on one device. Tables are as in `layout`, and float32."""
 
     device: torch.device
-    batch_groups: int  # how many groups to take at once, where a table need not be whole
 
     def buffers(self, budget: int = 0) -> Buffers:
         return Buffers(self.device, budget)
@@ -203,6 +206,10 @@ class Backend(ABC):
         """Project a table of parameters, using the first `sh_bases` harmonics for colour."""
 
     @abstractmethod
+    def project_columns(self, columns: Sequence[Tensor], sh_bases: int, viewport: Viewport) -> Projection:
+        """The same for the five tensors of `Splats`, as float32. They must not change before the backward pass."""
+
+    @abstractmethod
     def blend(
         self, projection: Projection, features: Tensor | int, min_transmittance: float, buffers: Buffers
     ) -> Blended:
@@ -222,6 +229,10 @@ class Backend(ABC):
         Without `rates`, write their gradients to `out`, a table of zeros. With them, take a step of Adam in place,
         with `out` as its state.
         """
+
+    @abstractmethod
+    def columns_backward(self, projection: Projection, screen: Tensor, d_columns: Sequence[Tensor]) -> Tensor:
+        """After `project_columns`: fill the columns' gradients, and return that of the (3, 4) pose."""
 
     @abstractmethod
     def photometric_loss(

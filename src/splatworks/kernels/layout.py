@@ -7,7 +7,7 @@ load then reads one field of several splats, while all of a group's fields stay 
 GROUP = 16
 
 # A table of parameters, or of their gradients. Channel c of SH coefficient k is field SH + 3 k + c.
-MEANS, WXYZ, LOG_SCALES, OPACITY_LOGIT, SH = 0, 3, 7, 10, 11
+FIRST_FIELDS = MEANS, WXYZ, LOG_SCALES, OPACITY_LOGIT, SH = 0, 3, 7, 10, 11
 OBJECT_LOGIT = LOG_SCALES + 2  # a surfel has no third scale, and keeps its object probability there
 
 # A table of what blending hands back for each splat: six moments (see formulas.gaussian), the summed blend weight,

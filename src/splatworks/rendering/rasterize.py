@@ -13,11 +13,10 @@ from torch.nn.functional import pad
 from splatworks.geometry.camera import Camera
 from splatworks.geometry.splats import Splats
 from splatworks.kernels import devices, layout
-from splatworks.kernels.backend import Backend, Projection, Viewport
+from splatworks.kernels.backend import Backend, Viewport
 from splatworks.rendering.drawing import MIN_TRANSMITTANCE, SURE_LOGIT, SurfelView, spread_for, viewport_of
 
 _OWN_CHANNELS = 4  # red, green, blue and depth
-_FIRST_FIELDS = layout.MEANS, layout.WXYZ, layout.LOG_SCALES, layout.OPACITY_LOGIT, layout.SH
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,14 +80,12 @@ class _Rasterize(torch.autograd.Function):
         *parameters: Tensor,
     ) -> tuple[Tensor, Tensor]:
         (backend.prepare_surfels if viewport.surfels else backend.prepare)(training=False)
-        table = backend.pack(*parameters)
-        projection = backend.project(
-            table, len(extra), sh_bases, replace(viewport, vector=camera.detach()), backend.buffers()
-        )
+        projection = backend.project_columns(parameters, sh_bases, replace(viewport, vector=camera.detach()))
         features: list[Tensor | int] = [_widths(viewport)[0], *_passes(extra, viewport)]
         blends = [backend.blend(projection, part, MIN_TRANSMITTANCE, backend.buffers()) for part in features]
         ctx.backend, ctx.projection, ctx.blends = backend, projection, blends
-        ctx.shapes = [tensor.shape for tensor in (extra, *parameters)]
+        ctx.extra_shape = extra.shape
+        ctx.save_for_backward(*parameters)  # so that torch refuses a change before the backward pass
         own, *others = (blended.image[:, : viewport.height, : viewport.width] for blended in blends)
         first = viewport.planes(0) - 1
         return own.clone(), torch.cat([own[:0], *(image[first:-1] for image in others)])[: extra.shape[1]]
@@ -96,7 +93,7 @@ class _Rasterize(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_own: Tensor, d_extra_planes: Tensor) -> tuple[Tensor | None, ...]:
-        backend, projection, (count, channels) = ctx.backend, ctx.projection, ctx.shapes[0]
+        backend, projection, (count, channels) = ctx.backend, ctx.projection, ctx.extra_shape
         screens, most, first = [], _widths(projection.viewport)[1], projection.viewport.planes(0) - 1
         d_others = (pad(part, (0, 0, 0, 0, first, 0)) for part in d_extra_planes.split(most))
         for blended, d_planes in zip(ctx.blends, (d_own, *d_others), strict=False):
@@ -110,30 +107,10 @@ class _Rasterize(torch.autograd.Function):
             d_extra.append(backend.unpack(other, count, layout.CHANNELS, most))
             other[:, layout.CHANNELS : layout.CHANNELS + most] = 0
             screen += other
-        d_parameters = [
-            screen.new_empty(shape) if needed else None
-            for shape, needed in zip(ctx.shapes[1:], ctx.needs_input_grad[5:], strict=True)
-        ]
-        d_pose = _project_backward(backend, projection, screen, d_parameters)
+        d_parameters = [screen.new_empty(parameter.shape) for parameter in ctx.saved_tensors]
+        d_pose = backend.columns_backward(projection, screen, d_parameters)
         d_camera = pad(d_pose.flatten(), (0, len(projection.viewport.vector) - d_pose.numel()))
         return None, None, None, d_camera, torch.cat(d_extra, dim=1)[:, :channels], *d_parameters
-
-
-def _project_backward(
-    backend: Backend, projection: Projection, screen: Tensor, d_parameters: Sequence[Tensor | None]
-) -> Tensor:
-    """Fill the gradients that are wanted and return the pose's. By batches, so that they never exist twice."""
-    batch, d_pose = backend.batch_groups, screen.new_zeros(3, 4)
-    scratch = torch.empty_like(projection.table[:batch])
-    for start in range(0, len(projection.table), batch):
-        part = replace(projection, table=projection.table[start : start + batch])
-        d_table = scratch[: len(part.table)].zero_()
-        d_pose += backend.project_backward(part, screen[start : start + batch], d_table, None)
-        for first_field, gradient in zip(_FIRST_FIELDS, d_parameters, strict=True):
-            if gradient is not None:
-                rows = gradient[start * layout.GROUP : (start + batch) * layout.GROUP]
-                backend.copy(rows.view(len(rows), -1), d_table, first_field, into_table=False)
-    return d_pose
 
 
 def rasterize(

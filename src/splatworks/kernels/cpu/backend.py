@@ -1,6 +1,8 @@
 """The order in which the CPU kernels run, and their buffers."""
 
 import functools
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -19,9 +21,10 @@ from splatworks.kernels.backend import (
 )
 from splatworks.kernels.cpu import launch as kernels
 from splatworks.kernels.cpu.tiling import BOX_FIELDS, LOSS_HEIGHT, LOSS_WIDTH, SHAPE_ROWS, TILE
-from splatworks.kernels.layout import COLOR, GROUP, LOSS_FIELDS, RECORD, SCREEN_FIELDS, SURFEL_PLANES
+from splatworks.kernels.layout import COLOR, FIRST_FIELDS, GROUP, LOSS_FIELDS, RECORD, SCREEN_FIELDS, SURFEL_PLANES
 
 _MAX_CHUNKS = 96  # fixed, so that sums are formed in the same order on any number of threads
+_BATCH = 2**12  # groups whose gradients stay in the last-level cache
 _SHARED = "binning.tally", "binning.plan", "binning.fill", "binning.sort", "binning.collect", "tables.copy"
 _TRAINING = (
     "project.backward-1",
@@ -66,7 +69,6 @@ def _transposing() -> Tensor:
 
 class CpuBackend(Backend):
     device = torch.device("cpu")
-    batch_groups = 2**12  # these stay in the last-level cache
 
     def prepare(self, *, training: bool) -> None:
         kernels.prepare((_TRAINING if training else _RASTERIZING) + _SHARED)
@@ -121,6 +123,9 @@ class CpuBackend(Backend):
         lists = tile_order, tile_starts, entries, owners, group_slots, touched
         return Projection(table, sh_bases, viewport, records.view(-1), lists)
 
+    def project_columns(self, columns: Sequence[Tensor], sh_bases: int, viewport: Viewport) -> Projection:
+        return self.project(self.pack(*columns), len(columns[0]), sh_bases, viewport, self.buffers())
+
     def blend(
         self, projection: Projection, features: Tensor | int, min_transmittance: float, buffers: Buffers
     ) -> Blended:
@@ -165,6 +170,18 @@ class CpuBackend(Backend):
             pose_gradients,
         )  # fmt: skip
         return pose_gradients.sum(0)[:12].view(3, 4)
+
+    def columns_backward(self, projection: Projection, screen: Tensor, d_columns: Sequence[Tensor]) -> Tensor:
+        """By batches, so that the gradients never exist twice."""
+        d_pose, scratch = screen.new_zeros(3, 4), torch.empty_like(projection.table[:_BATCH])
+        for start in range(0, len(projection.table), _BATCH):
+            part = replace(projection, table=projection.table[start : start + _BATCH])
+            d_table = scratch[: len(part.table)].zero_()
+            d_pose += self.project_backward(part, screen[start : start + _BATCH], d_table, None)
+            for first_field, gradient in zip(FIRST_FIELDS, d_columns, strict=True):
+                rows = gradient[start * GROUP : (start + _BATCH) * GROUP]
+                self.copy(rows.view(len(rows), -1), d_table, first_field, into_table=False)
+        return d_pose
 
     def photometric_loss(
         self, image: Tensor, target: Target, color: Tensor, weights: tuple[float, float], buffers: Buffers

@@ -64,7 +64,7 @@ def get_if(wanted: bool, lanes: Lanes, field: int) -> Value:
 
 
 def put(lanes: Lanes, field: int, value: Value) -> None:
-    """Set one field of the active splats."""
+    """Set one field of the active splats. A later `get` may still give the old value."""
     np.copyto(lanes[0][field], value, where=lanes[1])
 
 

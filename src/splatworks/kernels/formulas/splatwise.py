@@ -66,6 +66,10 @@ def get3(lanes: Lanes, field: int) -> Vec3:
     return get(lanes, field), get(lanes, field + 1), get(lanes, field + 2)
 
 
+def get3_if(wanted: bool, lanes: Lanes, field: int) -> Vec3:
+    return get_if(wanted, lanes, field), get_if(wanted, lanes, field + 1), get_if(wanted, lanes, field + 2)
+
+
 def is_finite(x: Value) -> Value:
     return (x < 3e38) & (x > -3e38)
 
@@ -88,8 +92,7 @@ def read_splat(lanes: Lanes) -> Values:
 
 def harmonic(lanes: Lanes, k: int, bases: int) -> Vec3:
     """RGB coefficient `k`, or zeros if only fewer `bases` are in use."""
-    field = SH + 3 * k
-    return get_if(k < bases, lanes, field), get_if(k < bases, lanes, field + 1), get_if(k < bases, lanes, field + 2)
+    return get3_if(k < bases, lanes, SH + 3 * k)
 
 
 def base_color(lanes: Lanes) -> Vec3:
@@ -181,10 +184,14 @@ def differentiate(lanes: Lanes, screen: Lanes, view: Values, bases: int) -> tupl
     return as_fields(with_color(lanes, screen, pose, bases, d_shape))
 
 
+def changed_harmonic(rgb: Vec3, function: Value, base_change: Vec3) -> Vec3:
+    """A higher coefficient, changed as `base_change` does the base colour's, in proportion to its basis function."""
+    return mix(1.0, rgb, function * (1.0 / K0), base_change)
+
+
 def add_to_higher_harmonics(lanes: Lanes, basis: Values, bases: int, base_change: Vec3) -> None:
-    """Change each higher coefficient as `base_change` does the base colour's, in proportion to its basis function."""
     for k in unrolled(SH_BASES - 1):
-        rgb = mix(1.0, harmonic(lanes, k + 1, bases), basis[k + 1] * (1.0 / K0), base_change)
+        rgb = changed_harmonic(harmonic(lanes, k + 1, bases), basis[k + 1], base_change)
         for c in unrolled(3):
             put_if(k + 1 < bases, lanes, SH + 3 * (k + 1) + c, rgb[c])
 
@@ -196,14 +203,20 @@ def write_gradients(out: Lanes, gradients: Values, basis: Values, bases: int) ->
     add_to_higher_harmonics(out, basis, bases, (gradients[SH], gradients[SH + 1], gradients[SH + 2]))
 
 
-def step_field(lanes: Lanes, state: Lanes, field: int, gradient: Value, rate: Value, variance_weight: Value) -> Value:
-    """Take Adam's step on one field, and return the gradient over its typical size."""
+def next_value(lanes: Lanes, state: Lanes, field: int, gradient: Value, rate: Value, variance_weight: Value) -> Vec2:
+    """Renew Adam's state for one field. Returns its value after the step, and the gradient over its typical size."""
     momentum, variance = next_moments(gradient, get(state, MOMENTUM + field), get(state, VARIANCE + field))
     size = step_size(variance, variance_weight)
     put(state, MOMENTUM + field, momentum)
     put(state, VARIANCE + field, variance)
-    put(lanes, field, get(lanes, field) - rate * size * momentum)
-    return size * gradient
+    return get(lanes, field) - rate * size * momentum, size * gradient
+
+
+def step_field(lanes: Lanes, state: Lanes, field: int, gradient: Value, rate: Value, variance_weight: Value) -> Value:
+    """Take Adam's step on one field, and return the gradient over its typical size."""
+    value, relative = next_value(lanes, state, field, gradient, rate, variance_weight)
+    put(lanes, field, value)
+    return relative
 
 
 def take_step(lanes: Lanes, state: Lanes, screen: Lanes, rates: Any, bases: int, scales: int, found: Values) -> None:
@@ -218,10 +231,14 @@ def take_step(lanes: Lanes, state: Lanes, screen: Lanes, rates: Any, bases: int,
     # Positions move by an angle as the camera sees them, so near and far splats settle equally fast.
     for field in unrolled(WXYZ):
         step_field(lanes, state, field, gradients[field], uniform(rates, field) * distance_and_pull[0], weight)
-    for i in unrolled(SH - WXYZ):
+    for i in unrolled(LOG_SCALES - WXYZ):
         step_field(lanes, state, WXYZ + i, gradients[WXYZ + i], uniform(rates, WXYZ + i), weight)
     for i in unrolled(3):
-        put_if(i < scales, lanes, LOG_SCALES + i, limited_size(get(lanes, LOG_SCALES + i), distance_and_pull[0]))
+        rate = uniform(rates, LOG_SCALES + i)
+        log_scale = next_value(lanes, state, LOG_SCALES + i, gradients[LOG_SCALES + i], rate, weight)[0]
+        put_if(i < scales, lanes, LOG_SCALES + i, limited_size(log_scale, distance_and_pull[0]))
+        put_if(i >= scales, lanes, LOG_SCALES + i, log_scale)
+    step_field(lanes, state, OPACITY_LOGIT, gradients[OPACITY_LOGIT], uniform(rates, OPACITY_LOGIT), weight)
     color_step = (
         step_field(lanes, state, SH, gradients[SH], uniform(rates, SH), weight),
         step_field(lanes, state, SH + 1, gradients[SH + 1], uniform(rates, SH + 1), weight),

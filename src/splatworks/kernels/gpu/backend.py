@@ -1,6 +1,6 @@
 """The order in which the GPU kernels run, and their buffers. A view makes the host wait once, for its pair count."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -34,10 +34,12 @@ _PICTURE_SHARE = 0.25  # of the free memory
 _INLINE_BYTES = 2**16  # a larger copy from memory that is not pinned makes the host wait for the GPU
 
 
+def _sh_width(columns: tuple[Tensor, ...]) -> int:
+    return 3 * columns[-1].shape[1] if columns else 0
+
+
 class GpuBackend(Backend):
     """The Triton kernels on `device`, which is the CPU only under Triton's interpreter."""
-
-    batch_groups = 2**16  # with fewer, launching would take longer than the work
 
     def __init__(self, device: torch.device) -> None:
         self.device, self._is_real = device, device.type == "cuda"
@@ -93,12 +95,28 @@ class GpuBackend(Backend):
         return taken
 
     def project(self, table: Tensor, count: int, sh_bases: int, viewport: Viewport, buffers: Buffers) -> Projection:
+        return self._project(table, (), count, sh_bases, viewport, buffers)
+
+    def project_columns(self, columns: Sequence[Tensor], sh_bases: int, viewport: Viewport) -> Projection:
+        count, columns = len(columns[0]), tuple(column.detach().contiguous() for column in columns)
+        table = columns[0].new_empty(cdiv(count, GROUP), 0, GROUP)
+        return self._project(table, columns, count, sh_bases, viewport, self.buffers())
+
+    def _project(
+        self,
+        table: Tensor,
+        columns: tuple[Tensor, ...],
+        count: int,
+        sh_bases: int,
+        viewport: Viewport,
+        buffers: Buffers,
+    ) -> Projection:
         records = buffers.per_group("records", len(table) + 1, GROUP, RECORD).view(-1)
         depths = buffers.per_group("depths", len(table), GROUP).view(-1)[:count]
         ends = buffers.per_group("ends", len(table), GROUP, dtype=torch.int64).view(-1)[:count]
         self.launch(
-            splats.project, (cdiv(count, _SPLAT_BLOCK),), table, count, table.shape[1], sh_bases, viewport.vector,
-            records, depths, viewport.surfels, _SPLAT_BLOCK,
+            splats.project, (cdiv(count, _SPLAT_BLOCK),), columns or table, count, table.shape[1], sh_bases,
+            viewport.vector, records, depths, _sh_width(columns), viewport.surfels, _SPLAT_BLOCK,
         )  # fmt: skip
 
         # Two short sorts instead of one long one: splats by depth, and then their pairs, stably, by tile alone.
@@ -121,7 +139,8 @@ class GpuBackend(Backend):
         keys, permutation = keys.sort(stable=True)
         bounds = torch.arange(_FIRST_KEY, _FIRST_KEY + tiles + 1, dtype=key_type, device=self.device)
         tile_starts = torch.searchsorted(keys, bounds, out_int32=True)
-        return Projection(table, sh_bases, viewport, records, (tile_starts, owners[permutation] if pairs else owners))
+        lists = tile_starts, owners[permutation] if pairs else owners
+        return Projection(table, sh_bases, viewport, records, lists, columns)
 
     def blend(
         self, projection: Projection, features: Tensor | int, min_transmittance: float, buffers: Buffers
@@ -148,12 +167,18 @@ class GpuBackend(Backend):
         return rows.transpose(1, 2)
 
     def project_backward(self, projection: Projection, screen: Tensor, out: Tensor, rates: Tensor | None) -> Tensor:
-        groups, fields, _ = projection.table.shape
-        pose_gradients = screen.new_empty(cdiv(groups * GROUP, _SPLAT_BLOCK), GROUP)
+        return self._backward(projection, len(projection.table) * GROUP, screen, (out, out.shape[1], rates))
+
+    def columns_backward(self, projection: Projection, screen: Tensor, d_columns: Sequence[Tensor]) -> Tensor:
+        return self._backward(projection, len(d_columns[0]), screen, (tuple(d_columns), 0, None))
+
+    def _backward(self, projection: Projection, count: int, screen: Tensor, outputs: tuple[Any, int, Any]) -> Tensor:
+        table, columns, view = projection.table, projection.columns, projection.viewport
+        pose_gradients = screen.new_empty(cdiv(count, _SPLAT_BLOCK), GROUP)
         self.launch(
-            splats.backward, (len(pose_gradients),), projection.table, groups * GROUP, fields, projection.sh_bases,
-            projection.viewport.vector, screen.mT.contiguous(), out, out.shape[1], rates, pose_gradients,
-            rates is not None, projection.viewport.surfels, _SPLAT_BLOCK,
+            splats.backward, (len(pose_gradients),), columns or table, count, table.shape[1], projection.sh_bases,
+            view.vector, screen.mT.contiguous(), *outputs, pose_gradients, _sh_width(columns), outputs[2] is not None,
+            view.surfels, _SPLAT_BLOCK,
         )  # fmt: skip
         return pose_gradients.sum(0)[:12].view(3, 4)
 

@@ -1,6 +1,7 @@
 """The formulas as Triton functions.
 
-`lanes` is a vector of pointers to some splats' first field, the mask of active ones, and the floats between fields.
+`lanes` holds a tuple of some splats' fields, which are all read beforehand so that the loads overlap. Where they are
+written too, pointers to their first field in a table follow, and the mask of active splats.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ import triton.language as tl
 from splatworks.kernels import formulas, layout
 
 INTERPRETED = bool(triton.knobs.runtime.interpret)
-GROUP = tl.constexpr(layout.GROUP)
+GROUP, _COMPILED = tl.constexpr(layout.GROUP), tl.constexpr(not INTERPRETED)
 
 
 def device_function(function: Any) -> Any:
@@ -71,22 +72,55 @@ def only_if(flag, mask):
 
 @device_function
 def get(lanes, field):
-    return tl.load(lanes[0] + field * lanes[2], mask=lanes[1], other=0.0)
+    return lanes[0][field]
 
 
 @device_function
 def get_if(wanted, lanes, field):
-    return get((lanes[0], only_if(wanted, lanes[1]), lanes[2]), field)
+    if field < len(lanes[0]):  # noqa: SIM108, since Triton would compile both sides of an expression
+        value = tl.where(wanted, lanes[0][field], 0.0)
+    else:
+        value = tl.zeros_like(lanes[0][0])
+    return value
 
 
 @device_function
 def put(lanes, field, value):
-    tl.store(lanes[0] + field * lanes[2], value, mask=lanes[1])
+    _store(lanes[1] + field * GROUP, value, lanes[2])
 
 
 @device_function
 def put_if(wanted, lanes, field, value):
-    put((lanes[0], only_if(wanted, lanes[1]), lanes[2]), field, value)
+    put((lanes[0], lanes[1], only_if(wanted, lanes[2])), field, value)
+
+
+@device_function
+def read_fields(first, mask, START: tl.constexpr, STOP: tl.constexpr, wanted):
+    """A tuple of a table's fields, given pointers to the splats' first. Those from `wanted` on are zeros."""
+    values = ()
+    for field in tl.static_range(START, STOP):
+        values = values + (_load(first + field * GROUP, only_if(field < wanted, mask)),)
+    return values
+
+
+# Triton takes a minute to look for wider accesses among a table's hundreds of loads and stores, and there are none.
+@device_function
+def _load(pointers, mask):
+    if _COMPILED:
+        code: tl.constexpr = "{.reg .pred p; setp.ne.b32 p, $2, 0; mov.b32 $0, 0; @p ld.global.f32 $0, [$1];}"
+        value = tl.inline_asm_elementwise(code, "=&f,l,r", [pointers, mask.to(tl.int32)], tl.float32, False, 1)
+    else:
+        value = tl.load(pointers, mask=mask, other=0.0)
+    return value
+
+
+@device_function
+def _store(pointers, value, mask):
+    if _COMPILED:
+        code: tl.constexpr = "{.reg .pred p; setp.ne.b32 p, $3, 0; @p st.global.f32 [$1], $2; mov.b32 $0, 0;}"
+        tl.inline_asm_elementwise(code, "=r,l,f,r", [pointers, value, mask.to(tl.int32)], tl.int32, False, 1)
+    else:
+        tl.store(pointers, value, mask=mask)
 
 
 @device_function

@@ -6,7 +6,7 @@ import triton.language as tl
 from splatworks.kernels import anchor_layout as al
 from splatworks.kernels import layout
 from splatworks.kernels.formulas import anchors
-from splatworks.kernels.gpu.bound import GROUP, bound, constant, device_function, in_table
+from splatworks.kernels.gpu.bound import GROUP, bound, constant, device_function, in_table, read_fields
 
 FEATURES, INPUTS, FAN_IN, HIDDEN, OUTPUTS = map(constant, (al.FEATURES, al.INPUTS, al.FAN_IN, al.HIDDEN, al.OUTPUTS))
 ENCODED, FIELDS, TALLY = map(constant, (al.FAN_IN - al.VIEW, al.USED_OUTPUTS, al.TALLY))
@@ -21,7 +21,6 @@ UNDECODED_LOGIT = constant(anchors.UNDECODED_LOGIT)
 read_camera, sight, activate, field_of, tally_of = (
     bound.read_camera, bound.sight, bound.activate, bound.field_of, bound.tally_of
 )  # fmt: skip
-get3 = bound.get3
 
 
 @device_function
@@ -93,7 +92,7 @@ def _layers(x, weights, cached_hidden, cached_straight):
 def forward(count, inputs, pairs, spheres, weights, unit, camera, table, IS_CACHED: tl.constexpr, BLOCK: tl.constexpr):
     points = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
     sphere, splat = in_table(spheres, SPHERE_FIELDS, points), in_table(table, FIELDS, points)
-    visible, view, _ = sight((sphere, points < count, GROUP), read_camera(camera), unit)
+    visible, view, _ = sight((read_fields(sphere, points < count, 0, GAP, GAP),), read_camera(camera), unit)
     visible = visible & (points < count)
     tl.store(splat + OPACITY_LOGIT * GROUP, UNDECODED_LOGIT, mask=(points < count) & (visible == 0))
     if tl.max(visible.to(tl.int32)) > 0:
@@ -129,7 +128,7 @@ def backward(
         tl.store(seen_flags + points, seen.to(tl.uint8), mask=points < count)
         if tl.max(seen.to(tl.int32)) > 0:
             sphere, d_splat = in_table(spheres, SPHERE_FIELDS, points), in_table(d_table, FIELDS, points)
-            _, view, distance = sight((sphere, seen, GROUP), read_camera(camera), unit)
+            _, view, distance = sight((read_fields(sphere, seen, 0, GAP, GAP),), read_camera(camera), unit)
             rows = _rows(inputs, pairs, points, seen)
             x = _with_view(_mean(rows, FEATURES + fan, seen & (fan < ENCODED)), view, sphere, seen)
             first, second, outputs = _layers(x, weights, 0.0, 0.0)
@@ -151,7 +150,7 @@ def backward(
             tl.store(row + column, d_values, mask=seen & (column < FEATURES))
             tl.store(row + FEATURES + fan, d_x, mask=seen & (fan < ENCODED))
             logit = tl.load(in_table(table, FIELDS, points) + OPACITY_LOGIT * GROUP, mask=seen, other=0.0)
-            tally = tally_of(weight, get3((d_splat, seen, GROUP), 0), logit, view, distance)
+            tally = tally_of(weight, read_fields(d_splat, seen, 0, 3, 3), logit, view, distance)
             tl.store(
                 row + INPUTS + column, _in_columns(tally, 0, column, tl.zeros([BLOCK, TALLY], tl.float32)), mask=seen
             )

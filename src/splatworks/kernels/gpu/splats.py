@@ -4,14 +4,28 @@ import triton
 import triton.language as tl
 
 from splatworks.kernels import layout
-from splatworks.kernels.gpu.bound import GROUP, as_vector, bound, constant, device_function, in_table, only_if, totals
+from splatworks.kernels.formulas.splatwise import SH_BASES
+from splatworks.kernels.gpu.bound import (
+    GROUP,
+    as_vector,
+    bound,
+    constant,
+    device_function,
+    in_table,
+    only_if,
+    read_fields,
+    totals,
+)
+from splatworks.kernels.gpu.rows import read_rows, read_shape, write_gradient_rows, write_rows
 
 TILE_WIDTH, TILE_HEIGHT = constant(16), constant(8)  # four pixels for each thread of a warp
-RECORD, CHANNELS = constant(layout.RECORD), constant(layout.CHANNELS)
+RECORD, SH, STATE_FIELDS = constant(layout.RECORD), constant(layout.SH), constant(layout.STATE_FIELDS)
+_MOST_FIELDS = constant(layout.SH + 3 * SH_BASES)
 SCREEN_FIELDS, WEIGHT = constant(layout.SCREEN_FIELDS), constant(layout.WEIGHT)
-OWN_SLOPES, OWN_NORMAL = constant(layout.OWN_SLOPES), constant(layout.OWN_NORMAL)
 HIDDEN = constant(float("inf"))  # the depth of a splat that is not drawn
 FIRST_KEY = constant(-(2**15))  # tiles are numbered from here, so that those of a 4K picture fit 16 bits
+# The order in which `project` lists a record.
+assert (layout.OWN_SLOPES, layout.CHANNELS, layout.OWN_DEPTH, layout.OWN_NORMAL) == (6, 8, 11, 12)
 
 cells_between, cells_in_row, half_extents = bound.cells_between, bound.cells_in_row, bound.half_extents
 read_camera, place, shade = bound.read_camera, bound.place, bound.shade
@@ -19,32 +33,45 @@ differentiate, take_step, write_gradients = bound.differentiate, bound.take_step
 moved_view, place_surfel, differentiate_surfel = bound.moved_view, bound.place_surfel, bound.differentiate_surfel
 
 
+@device_function
+def _shape(source, fields, splats, mask, SH_WIDTH: tl.constexpr):
+    """The fields before the harmonics. `source` is a table, or with an SH_WIDTH the tuple that `rows` reads."""
+    if SH_WIDTH:
+        values = read_shape(source, splats, mask)
+    else:
+        values = read_fields(in_table(source, fields, splats), mask, 0, SH, SH)
+    return values
+
+
+@device_function
+def _harmonics(source, fields, splats, mask, bases, SH_WIDTH: tl.constexpr):
+    if SH_WIDTH:
+        values = read_rows(source[4], splats, mask, SH_WIDTH)
+    else:
+        values = read_fields(in_table(source, fields, splats), mask, SH, _MOST_FIELDS, SH + 3 * bases)
+    return values
+
+
 @triton.jit(do_not_specialize=["count", "bases"])
-def project(table, count, fields, bases, camera, records, depths, SURFELS: tl.constexpr, BLOCK: tl.constexpr):
+def project(
+    source, count, fields, bases, camera, records, depths,
+    SH_WIDTH: tl.constexpr, SURFELS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
     splats = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     view = read_camera(camera)
-    first = in_table(table, fields, splats)
+    shape = (_shape(source, fields, splats, splats < count, SH_WIDTH),)
     if SURFELS:
-        view = moved_view((first, splats < count, GROUP), view, camera)
-        footprint, extents, depth, visible, slopes, facing = place_surfel((first, splats < count, GROUP), view)
+        view = moved_view(shape, view, camera)
+        footprint, extents, depth, visible, slopes, facing = place_surfel(shape, view)
     else:
-        footprint, extents, depth, visible = place((first, splats < count, GROUP), view)
+        footprint, extents, depth, visible = place(shape, view)
+        slopes, facing = (depth, depth), (depth, depth, depth, depth)  # unused, but whole sectors are quicker to write
     left, right = cells_between(footprint[0] - extents[0], footprint[0] + extents[0], TILE_WIDTH, view[1][4])
     top, bottom = cells_between(footprint[1] - extents[1], footprint[1] + extents[1], TILE_HEIGHT, view[1][5])
     visible = visible & (splats < count) & (left < right) & (top < bottom)
-    rgb, has_color = shade((first, visible, GROUP), view, bases)
+    rgb, has_color = shade((shape[0] + _harmonics(source, fields, splats, visible, bases, SH_WIDTH),), view, bases)
     visible = visible & has_color
-    record = records + splats.to(tl.int64) * RECORD
-    for i in tl.static_range(6):
-        tl.store(record + i, footprint[i], mask=visible)
-    for c in tl.static_range(3):
-        tl.store(record + CHANNELS + c, rgb[c], mask=visible)
-    tl.store(record + CHANNELS + 3, depth, mask=visible)
-    if SURFELS:
-        for i in tl.static_range(2):
-            tl.store(record + OWN_SLOPES + i, slopes[i], mask=visible)
-        for i in tl.static_range(4):
-            tl.store(record + OWN_NORMAL + i, facing[i], mask=visible)
+    write_rows(records, splats, visible, footprint + slopes + rgb + (depth,) + facing, 0, RECORD)
     tl.store(depths + splats, tl.where(visible, depth, HIDDEN), mask=splats < count)
 
 
@@ -91,25 +118,32 @@ def list_tiles(
 
 @triton.jit(do_not_specialize=["count", "bases"])
 def backward(
-    table, count, fields, bases, camera, screen_rows, out, out_fields, rates, pose_gradients,
-    WITH_ADAM: tl.constexpr, SURFELS: tl.constexpr, BLOCK: tl.constexpr,
+    source, count, fields, bases, camera, screen_rows, out, out_fields, rates, pose_gradients,
+    SH_WIDTH: tl.constexpr, WITH_ADAM: tl.constexpr, SURFELS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
+    """`out` has the form of `source`. Rows are written for all splats, and a table only for those that were seen."""
     splats = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    row = screen_rows + splats.to(tl.int64) * SCREEN_FIELDS
-    seen = tl.load(row + WEIGHT, mask=splats < count, other=0.0) > 0.0
+    seen = tl.load(screen_rows + splats.to(tl.int64) * SCREEN_FIELDS + WEIGHT, mask=splats < count, other=0.0) > 0.0
     d_pose = tl.zeros([GROUP], tl.float32)
-    if tl.max(seen.to(tl.int32)) > 0:
-        lanes = (in_table(table, fields, splats), seen, GROUP)
-        target = (in_table(out, out_fields, splats), seen, GROUP)
+    if tl.max(seen.to(tl.int32)) > (-1 if SH_WIDTH else 0):
+        values = _shape(source, fields, splats, seen, SH_WIDTH)
+        lanes = (values + _harmonics(source, fields, splats, seen, bases, SH_WIDTH),)
+        screen = (read_rows(screen_rows, splats, seen, SCREEN_FIELDS),)
         if SURFELS:
-            found = differentiate_surfel(lanes, (row, seen, 1), read_camera(camera), camera, bases)
+            found = differentiate_surfel(lanes, screen, read_camera(camera), camera, bases)
         else:
-            found = differentiate(lanes, (row, seen, 1), read_camera(camera), bases)
+            found = differentiate(lanes, screen, read_camera(camera), bases)
         d_pose = as_vector(totals(_only(seen, found[2])), GROUP)
-        if WITH_ADAM:
-            take_step(lanes, target, (row, seen, 1), rates, bases, 2 if SURFELS else 3, found)
+        if SH_WIDTH:
+            write_gradient_rows(out, splats, (splats < count, seen), found, bases, SH_WIDTH)
+        elif WITH_ADAM:
+            first = in_table(out, out_fields, splats)
+            state = (read_fields(first, seen, 0, STATE_FIELDS, STATE_FIELDS), first, seen)
+            parameters = (lanes[0], in_table(source, fields, splats), seen)
+            take_step(parameters, state, screen, rates, bases, 2 if SURFELS else 3, found)
         else:
-            write_gradients(target, found[0], found[1], bases)
+            zeros = (tl.zeros([BLOCK], tl.float32),)
+            write_gradients((zeros, in_table(out, out_fields, splats), seen), found[0], found[1], bases)
     tl.store(pose_gradients + tl.program_id(0) * GROUP + tl.arange(0, GROUP), d_pose)
 
 
