@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from splatworks.kernels import layout
-from splatworks.kernels.gpu.bound import as_vector, bound, constant, device_function, totals
+from splatworks.kernels.gpu.bound import bound, constant, device_function
 from splatworks.kernels.gpu.splats import RECORD, SCREEN_FIELDS, TILE_HEIGHT, TILE_WIDTH
 
 BATCH = constant(16)  # splats between checks of whether the tile is covered
@@ -57,6 +57,28 @@ def _splat(splat, source, COUNT: tl.constexpr, SURFELS: tl.constexpr):
         disc = read_disc(records + splat * RECORD, camera)
         footprint = own_footprint(footprint, disc)
     return footprint, color, disc
+
+
+@device_function
+def _in_lanes(values):
+    """Lane i gets the sum of `values[i]` over the tile. Each round halves the values that a lane still carries, so all
+    sums together take about as many shuffles as three would alone."""
+    lane, carried = tl.arange(0, WARP), ()
+    for i in tl.static_range(len(values)):
+        carried = carried + (tl.sum(tl.reshape(values[i], (TILE_WIDTH * TILE_HEIGHT // WARP, WARP)), 0),)
+    for bit in tl.static_range(5):
+        is_upper, partner, fewer = (lane & (1 << bit)) != 0, lane ^ (1 << bit), ()
+        for i in tl.static_range(0, len(carried), 2):
+            if i + 1 < len(carried):
+                kept, sent = (
+                    tl.where(is_upper, carried[i + 1], carried[i]),
+                    tl.where(is_upper, carried[i], carried[i + 1]),
+                )
+            else:
+                kept, sent = carried[i], carried[i]
+            fewer = fewer + (kept + tl.gather(sent, partner, 0),)
+        carried = fewer
+    return carried[0]
 
 
 @triton.jit(do_not_specialize=["width", "height"])
@@ -139,8 +161,7 @@ def backward(
                 log2_alpha, stretch = meet(disc, footprint[5], u, v)
             alpha = alpha_of(log2_alpha, transmittance, min_transmittance)
             weight, transmittance = blend(alpha, transmittance)
-            total_weight = tl.sum(weight)
-            if total_weight > 0.0:
+            if tl.max(weight.to(tl.int32, bitcast=True)) > 0:  # one instruction, unlike a maximum of floats
                 own = d_pixel[0] * color[0]
                 for c in tl.static_range(1, COUNT):
                     own += d_pixel[c] * color[c]
@@ -151,15 +172,15 @@ def backward(
                 nothing = -0.0, -0.0, -0.0, -0.0, -0.0, -0.0  # adding to it compiles to nothing
                 if SURFELS:
                     met = u, v, stretch, weight
-                    more = totals(add_shape_sums(nothing, disc, met, gains, d_shape, d_ln_alpha))
-                    sums = totals(add_stretched_moments(nothing, d_ln_alpha, u, v, stretch)) + (total_weight, more[5])
+                    more = add_shape_sums(nothing, disc, met, gains, d_shape, d_ln_alpha)
+                    sums = add_stretched_moments(nothing, d_ln_alpha, u, v, stretch) + (weight, more[5])
                 else:
-                    sums = totals(add_moments(nothing, d_ln_alpha, u, v)) + (total_weight, 0.0)
+                    sums = add_moments(nothing, d_ln_alpha, u, v) + (weight, tl.zeros_like(weight))
                 for c in tl.static_range(COUNT):
-                    sums = sums + (tl.sum(weight * d_pixel[c]),)
+                    sums = sums + (weight * d_pixel[c],)
                 if SURFELS:
                     sums = sums + (more[0], more[1], more[2], more[3], more[4])
                 row = screen + splat * SCREEN_FIELDS + field
-                tl.atomic_add(row, as_vector(sums, WARP), mask=field < len(sums), sem="relaxed")
+                tl.atomic_add(row, _in_lanes(sums), mask=field < len(sums), sem="relaxed")
             splat, upcoming, footprint, color, disc = upcoming, later, next_footprint, next_color, next_disc
             entry += 1
