@@ -1,4 +1,4 @@
-"""The figures of docs/sags.md: python benchmarks/sags.py DATA [--only NAME ...].
+"""The figures of docs/performance.md: python benchmarks/sags.py DATA [--only NAME ...].
 
 DATA holds the captures named below. Keep the machine idle. `depth` needs the `synthetic` extra.
 """

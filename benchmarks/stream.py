@@ -1,4 +1,4 @@
-"""The figures of docs/streams.md: python benchmarks/stream.py CAPTURE --holdout NAMES [--only NAME ...].
+"""The figures of docs/performance.md: python benchmarks/stream.py CAPTURE --holdout NAMES [--only NAME ...].
 
 `encode` comes first, on an idle machine; `figures`, `scratch` and `ablations` use its run. `motion` and `long` make
 their own captures.
