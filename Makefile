@@ -2,13 +2,18 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test lint check
+.PHONY: demo test oldest-triton lint check
 
 demo: .venv/installed
 	$(BIN)/splatworks demo --overwrite $(ARGS)
 
 test: .venv/installed-dev
 	$(BIN)/pytest $(ARGS)
+
+# The GPU kernels must also compile with the oldest Triton that users may have.
+oldest-triton: .venv/installed-dev
+	test -d .venv/triton-3.6 || $(BIN)/pip install --no-deps --target .venv/triton-3.6 triton==3.6.0
+	PYTHONPATH=.venv/triton-3.6 $(BIN)/pytest tests/kernels/test_gpu_compiles.py -k sm_90
 
 lint: .venv/installed-dev
 	$(BIN)/ruff format --check .

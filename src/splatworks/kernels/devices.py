@@ -71,7 +71,7 @@ def _triton_obstacle() -> str | None:
         return f"Triton cannot be loaded ({_cause(error)}). Install the release that your torch asks for."
 
     if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):
-        return f"Triton {triton.__version__} is too old. Install torch 2.10 or newer, which brings Triton 3.6."
+        return f"Triton {triton.__version__} is too old. Install torch 2.11 or newer, which brings Triton 3.6."
     if os.name != "posix":  # triton-windows brings its own compiler
         return None
     if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):

@@ -118,7 +118,8 @@ def _load(pointers, mask):
 def _store(pointers, value, mask):
     if _COMPILED:
         code: tl.constexpr = "{.reg .pred p; setp.ne.b32 p, $3, 0; @p st.global.f32 [$1], $2; mov.b32 $0, 0;}"
-        tl.inline_asm_elementwise(code, "=r,l,f,r", [pointers, value, mask.to(tl.int32)], tl.int32, False, 1)
+        operands = pointers.to(tl.int64), value, mask.to(tl.int32)  # Triton 3.6 refuses a pointer beside a float
+        tl.inline_asm_elementwise(code, "=r,l,f,r", operands, tl.int32, False, 1)
     else:
         tl.store(pointers, value, mask=mask)
 

@@ -77,7 +77,8 @@ def _in_columns(values, first, columns, others):
 @device_function
 def _with_view(encoded, view, sphere, wanted):
     gap = tl.load(sphere + GAP * GROUP, mask=wanted, other=0.0)
-    return tl.where(wanted, _in_columns(view + (1.0, gap), ENCODED, tl.arange(0, FAN_IN)[None, :], encoded), 0.0)
+    rest = view + (tl.zeros_like(gap) + 1.0, gap)  # Triton 3.6 cannot pass on a tuple that holds a literal
+    return tl.where(wanted, _in_columns(rest, ENCODED, tl.arange(0, FAN_IN)[None, :], encoded), 0.0)
 
 
 @device_function
