@@ -57,6 +57,8 @@ def launch_everything(backend):
     screen = backend.blend_backward(flat, blended, d_image, buffers)
     backend.project_backward(flat, screen, table, None)
     backend.project_backward(flat, screen, backend.new_table(40, layout.STATE_FIELDS), torch.zeros(15))
+    columns[-1] = torch.zeros(40, 9, 3)  # rows that are no multiple of 16 bytes
+    backend.columns_backward(backend.project_columns(columns, 9, for_surfels), screen, columns)
     inputs, indices = torch.zeros(40, anchor_layout.INPUTS), torch.zeros(80, dtype=torch.int32)
     for pairs in None, indices:
         points = Decodable(inputs, pairs, table, 40, torch.zeros(anchor_layout.WEIGHTS), 2.0)
