@@ -21,9 +21,11 @@ from splatworks.formats.gsv import open_stream, payloads
 
 # The cap is a little above what the process holds once it has loaded its modules.
 CAPPED = """
-import resource, sys, time
+import contextlib, json, resource, sys, time
 import splatworks, splatworks.formats.sags, splatworks.formats.spz
 import splatworks.formats.gltf.reader, splatworks.formats.sog.reader
+with contextlib.suppress(RecursionError):  # Python counts on its whole stack, which could not grow under the cap
+    json.loads("[" * 10**6)
 info, held = splatworks.info, int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (held + (150 << 20),) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + 10,) * 2)
