@@ -61,7 +61,7 @@ def _smooth_shifts(scene: Scene, precisions: np.ndarray, gradients: np.ndarray) 
     intervals = scene.intervals / np.median(scene.intervals)
     slopes = sparse.diags_array([-1 / intervals, 1 / intervals], offsets=[0, 1], shape=(count - 1, count)).tocsr()
     bends = sparse.kron(slopes[1:] - slopes[:-1], np.eye(3), format="csr")
-    prior, data = bends.T @ bends, sparse.block_diag(precisions)
+    prior, data = bends.T @ bends, sparse.bsr_array((precisions, np.arange(count), np.arange(count + 1)))
     prior_band, data_band = (np.array([np.pad(m.diagonal(k), (0, k)) for k in range(7)]) for m in (prior, data))
     positions, gradient, best = scene.positions.ravel(), gradients.ravel(), (np.inf, np.zeros(3 * count))
     for strength in np.median(data.diagonal()) * np.logspace(-4, 3, 29):
