@@ -231,8 +231,8 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def columns_backward(self, projection: Projection, screen: Tensor, d_columns: Sequence[Tensor]) -> Tensor:
-        """After `project_columns`: fill the columns' gradients, and return that of the (3, 4) pose."""
+    def columns_backward(self, projection: Projection, screen: Tensor, d_columns: Sequence[Tensor | None]) -> Tensor:
+        """After `project_columns`: fill the gradients that are given, and return that of the (3, 4) pose."""
 
     @abstractmethod
     def photometric_loss(

@@ -107,7 +107,10 @@ class _Rasterize(torch.autograd.Function):
             d_extra.append(backend.unpack(other, count, layout.CHANNELS, most))
             other[:, layout.CHANNELS : layout.CHANNELS + most] = 0
             screen += other
-        d_parameters = [screen.new_empty(parameter.shape) for parameter in ctx.saved_tensors]
+        d_parameters = [
+            screen.new_empty(parameter.shape) if needed else None
+            for parameter, needed in zip(ctx.saved_tensors, ctx.needs_input_grad[5:], strict=True)
+        ]
         d_pose = backend.columns_backward(projection, screen, d_parameters)
         d_camera = pad(d_pose.flatten(), (0, len(projection.viewport.vector) - d_pose.numel()))
         return None, None, None, d_camera, torch.cat(d_extra, dim=1)[:, :channels], *d_parameters

@@ -171,7 +171,7 @@ class CpuBackend(Backend):
         )  # fmt: skip
         return pose_gradients.sum(0)[:12].view(3, 4)
 
-    def columns_backward(self, projection: Projection, screen: Tensor, d_columns: Sequence[Tensor]) -> Tensor:
+    def columns_backward(self, projection: Projection, screen: Tensor, d_columns: Sequence[Tensor | None]) -> Tensor:
         """By batches, so that the gradients never exist twice."""
         d_pose, scratch = screen.new_zeros(3, 4), torch.empty_like(projection.table[:_BATCH])
         for start in range(0, len(projection.table), _BATCH):
@@ -179,8 +179,9 @@ class CpuBackend(Backend):
             d_table = scratch[: len(part.table)].zero_()
             d_pose += self.project_backward(part, screen[start : start + _BATCH], d_table, None)
             for first_field, gradient in zip(FIRST_FIELDS, d_columns, strict=True):
-                rows = gradient[start * GROUP : (start + _BATCH) * GROUP]
-                self.copy(rows.view(len(rows), -1), d_table, first_field, into_table=False)
+                if gradient is not None:
+                    rows = gradient[start * GROUP : (start + _BATCH) * GROUP]
+                    self.copy(rows.view(len(rows), -1), d_table, first_field, into_table=False)
         return d_pose
 
     def photometric_loss(

@@ -169,8 +169,11 @@ class GpuBackend(Backend):
     def project_backward(self, projection: Projection, screen: Tensor, out: Tensor, rates: Tensor | None) -> Tensor:
         return self._backward(projection, len(projection.table) * GROUP, screen, (out, out.shape[1], rates))
 
-    def columns_backward(self, projection: Projection, screen: Tensor, d_columns: Sequence[Tensor]) -> Tensor:
-        return self._backward(projection, len(d_columns[0]), screen, (tuple(d_columns), 0, None))
+    def columns_backward(self, projection: Projection, screen: Tensor, d_columns: Sequence[Tensor | None]) -> Tensor:
+        # The kernel writes them all, which spares compiling it for each choice.
+        pairs = zip(projection.columns, d_columns, strict=True)
+        out = tuple(torch.empty_like(column) if gradient is None else gradient for column, gradient in pairs)
+        return self._backward(projection, len(out[0]), screen, (out, 0, None))
 
     def _backward(self, projection: Projection, count: int, screen: Tensor, outputs: tuple[Any, int, Any]) -> Tensor:
         table, columns, view = projection.table, projection.columns, projection.viewport
