@@ -92,12 +92,9 @@ class Studio:
         mi.set_variant("llvm_ad_rgb")
         site = clip.site()
         triangles, finishes = np.concatenate(site.triangles), np.concatenate(site.finishes)
-        mesh = mi.Mesh("site", 3 * len(triangles), len(triangles))
-        buffers = mi.traverse(mesh)
-        buffers["vertex_positions"] = triangles.astype(np.float32).ravel()
-        buffers["faces"] = np.arange(3 * len(triangles), dtype=np.uint32)
-        buffers.update()
-        self.scene = mi.load_dict({"type": "scene", "site": mesh})
+        faces = mi.TensorXu(np.arange(3 * len(triangles), dtype=np.uint32).reshape(-1, 3))
+        positions = mi.TensorXf(triangles.astype(np.float32).reshape(-1, 3))
+        self.scene = mi.load_dict({"type": "scene", "site": mi.Mesh("site", faces, positions, face_normals=True)})
         self.to_sun = mi.Vector3f(*unit(np.array(clip.to_sun)).tolist())
 
         # Textures lie level on every face that is not level itself.
@@ -144,7 +141,7 @@ class Studio:
         towards = (points - camera.center).reshape(-1, 3)
         ray: Any = mi.Ray3f(mi.Point3f(_opaque(camera.center)), mi.Vector3f(towards.T.astype(np.float32)))
         ray.maxt = 0.99  # short of the surface itself and its fine relief
-        return self.scene.ray_test(ray, True).numpy().reshape(points.shape[:-1])
+        return self.scene.ray_test(ray, coherent=True).numpy().reshape(points.shape[:-1])
 
     @staticmethod
     def _rays(camera: Camera, x: Any, y: Any) -> Any:
@@ -188,7 +185,7 @@ class Studio:
         albedo = dr.square(paint * (0.7 + 0.5 * stain))
 
         sun = at_least(dr.dot(normal, self.to_sun), 0.0)
-        shadow = self.scene.ray_test(mi.Ray3f(point + 3e-3 * normal, self.to_sun), True, solid & (sun > 0))
+        shadow = self.scene.ray_test(mi.Ray3f(point + 3e-3 * normal, self.to_sun), True, active=solid & (sun > 0))
         sunlight = mi.Vector3f(SUN) * dr.select(shadow, 0.0, sun)
         shine = GLOSS * at_least(dr.dot(normal, dr.normalize(self.to_sun - ray.d)), 0.0) ** 32
         skylight = mi.Vector3f(SKYLIGHT) * (0.85 - 0.15 * normal.y + 0.1 * normal.x)

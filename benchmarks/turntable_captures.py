@@ -18,7 +18,6 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import drjit as dr
 import numpy as np
 import trimesh
 from PIL import Image
@@ -159,10 +158,7 @@ def main() -> None:
     parser.add_argument("meshes", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--only", nargs="+", choices=SETUPS, default=list(SETUPS))
-    parser.add_argument("--threads", type=int, help="by default, one per core")
     options = parser.parse_args()
-    if options.threads:
-        dr.set_thread_count(options.threads)
     for name in options.only:
         started = time.perf_counter()
         render(options.meshes, options.out / name, SETUPS[name], seed=list(SETUPS).index(name))

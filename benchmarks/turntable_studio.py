@@ -139,24 +139,14 @@ class Studio:
 
     @staticmethod
     def _mesh(prop: Prop) -> Any:
-        properties = mi.Properties()
-        properties["bsdf"] = mi.load_dict(demo.material(prop.texture))
-        mesh = mi.Mesh("prop", len(prop.vertices), len(prop.faces), properties, True, True)
-        buffers = mi.traverse(mesh)
-        for name, values in ("positions", prop.vertices), ("normals", prop.normals), ("texcoords", prop.uv):
-            buffers[f"vertex_{name}"] = values.astype(np.float32).ravel()
-        buffers["faces"] = prop.faces.astype(np.uint32).ravel()
-        buffers.update()
-        return mesh
+        fields = {"positions": prop.vertices, "normals": prop.normals, "texcoords": prop.uv}
+        return demo.mesh_of(demo.material(prop.texture), prop.faces, **fields)
 
     def move(self, room_from_object: np.ndarray) -> None:
         rotation, shift = room_from_object[:3, :3], room_from_object[:3, 3]
         for index, prop in enumerate(self.moving):
-            for name, values in (
-                ("positions", prop.vertices @ rotation.T + shift),
-                ("normals", prop.normals @ rotation.T),
-            ):
-                self.parameters[f"prop{index}.vertex_{name}"] = values.astype(np.float32).ravel()
+            self.parameters[f"prop{index}.positions"] = demo.rows(prop.vertices @ rotation.T + shift)
+            self.parameters[f"prop{index}.normals"] = demo.rows(prop.normals @ rotation.T)
         self.parameters.update()
 
     def photograph(self, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
@@ -184,7 +174,7 @@ class Studio:
             u, v = (mi.Float(sample * step % SAMPLES) / SAMPLES + 0.5 / SAMPLES for step in (7, 5))
             view = right * ((x + u - camera.cx) / camera.fx) + down * ((y + v - camera.cy) / camera.fy) + ahead
             ray = mi.Ray3f(mi.Point3f(eye), dr.normalize(view))
-            hit = self.scene.ray_intersect(ray, mi.RayFlags.All, True)
+            hit = self.scene.ray_intersect(ray, mi.RayFlags.Shading, True)
             values = [*self._shade(hit, -ray.d, sample, x % TILE + y % TILE * TILE), 1.0]
             on_object = hit.shape == mi.ShapePtr(self.meshes[0])
             shares = [dr.select(layer, value, 0.0) for layer in (on_object, ~on_object) for value in values]
@@ -205,7 +195,7 @@ class Studio:
             lit = rays * at_least(dr.dot(normal, to_lamp), 0)
             light += lit
             shine += lit * at_least(dr.dot(normal, dr.normalize(to_lamp + to_eye)), 1e-3) ** SHININESS
-        colour = LIGHT_PER_RAY * (hit.bsdf().eval_diffuse_reflectance(hit) * light + GLOSS * shine)
+        colour = LIGHT_PER_RAY * (hit.bsdf().eval_features(hit).diffuse_albedo * light + GLOSS * shine)
 
         direction = dr.gather(mi.Vector3f, self.directions, sample * TILE**2 + place_in_tile)
         cosine, ambient = dr.dot(normal, direction), sample >= lamp_rays
@@ -213,5 +203,5 @@ class Studio:
         ray = mi.Ray3f(hit.p + SHADOW_BIAS * normal, dr.mulsign(direction, cosine))
         ray.maxt = SHADOW_REACH
         # Whatever hides the ambient light also reflects some.
-        left = dr.select(self.scene.ray_test(ray, False, sent > 0), dr.select(ambient, 0.35, 0.0), 1.0)
+        left = dr.select(self.scene.ray_test(ray, False, active=sent > 0), dr.select(ambient, 0.35, 0.0), 1.0)
         return [*colour, sent * left, sent]

@@ -90,6 +90,18 @@ def placed(at: ArrayLike, scale: ArrayLike = 1.0, yaw: float = 0, tilt: float = 
     return mi.ScalarTransform4f().translate(at).rotate([0, 1, 0], yaw).rotate([1, 0, 0], tilt).scale(scale)
 
 
+def rows(values: np.ndarray) -> Any:
+    return mi.TensorXf(values.astype(np.float32).reshape(-1, values.shape[-1]))
+
+
+def mesh_of(bsdf: dict[str, Any], faces: np.ndarray, **fields: np.ndarray) -> Any:
+    """`fields` are Mitsuba's: positions, and perhaps normals and texcoords."""
+    faces = mi.TensorXu(faces.astype(np.uint32).reshape(-1, 3))
+    mesh = mi.Mesh("mesh", faces, **{name: rows(values) for name, values in fields.items()})
+    mesh.set_bsdf(mi.load_dict(bsdf))
+    return mesh
+
+
 def turned(profile: Profile, bsdf: dict[str, Any], to_world: Any, flat_texture: bool = False, steps: int = 64) -> Any:
     """The mesh swept by a smooth curve through (radius, height) pairs as it turns about y."""
     lengths = np.r_[0, np.linalg.norm(np.diff(profile, axis=0), axis=1).cumsum()]
@@ -100,15 +112,8 @@ def turned(profile: Profile, bsdf: dict[str, Any], to_world: Any, flat_texture: 
     uv = xyz[..., ::2] / (2 * radius.max()) + 0.5 if flat_texture else np.stack([u, v], axis=-1)
     corner = np.arange(steps * steps).reshape(steps, steps)[:-1, :-1].reshape(-1, 1)
     faces = corner + np.array([0, 1, steps + 1, 0, steps + 1, steps])
-    properties = mi.Properties()
-    properties["bsdf"] = mi.load_dict(bsdf)
-    mesh = mi.Mesh("turned", steps * steps, faces.size // 3, properties, True, True)
-    matrix, buffers = np.array(to_world.matrix), mi.traverse(mesh)
-    buffers["vertex_positions"] = (xyz @ matrix[:3, :3].T + matrix[:3, 3]).astype(np.float32).ravel()
-    buffers["vertex_texcoords"] = uv.astype(np.float32).ravel()
-    buffers["faces"] = faces.astype(np.uint32).ravel()
-    buffers.update()
-    return mesh
+    matrix = np.array(to_world.matrix)
+    return mesh_of(bsdf, faces, positions=xyz @ matrix[:3, :3].T + matrix[:3, 3], texcoords=uv)
 
 
 def book(cover: np.ndarray, at: ArrayLike, half_size: ArrayLike, yaw: float) -> list[dict[str, Any]]:
