@@ -2,7 +2,7 @@
 
 Each clip's folder gets video.mp4 and truth.npz: `world_from_cam` and the shake-free `intended_world_from_cam`, both
 (N, 4, 4), and fx, fy, cx, cy. The shutter is global, and the lens does not distort. Needs the `synthetic` extra
-and LLVM.
+and LLVM 18 or newer.
 
 Surfaces are lit by the sun, which casts shadows, and by the sky. Only the places of a pixel's rays are sampled.
 """

@@ -1,6 +1,6 @@
 """Render turntable captures whose truth is known: python benchmarks/turntable_captures.py MESHES OUT [--only NAME ...].
 
-MESHES holds the textured meshes named below. Needs the `synthetic` extra, and LLVM for Mitsuba. OUT/<name> gets
+MESHES holds the textured meshes named below. Needs the `synthetic` extra, and LLVM 18 or newer. OUT/<name> gets
 
     images/                         JPEG photos, named in shooting order
     truth/masks/<stem>.png          the share of each pixel that the object covers, without the platter
