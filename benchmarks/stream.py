@@ -165,7 +165,8 @@ class Bench:
 
 
 def main() -> None:
-    names = "encode", "figures", "scratch", "ablations", "motion", "long"
+    # Whole commands come first, since a child's peak memory starts from its parent's.
+    names = "encode", "long", "figures", "scratch", "ablations", "motion"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("capture", type=Path)
     parser.add_argument("--holdout", required=True)
@@ -176,7 +177,7 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=11, help="of each ablation")
     options = parser.parse_args()
     print(hardware())
-    for name in options.only:
+    for name in sorted(options.only, key=names.index):
         getattr(Bench(options), name)()
 
 
