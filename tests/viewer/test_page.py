@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import signposts
+import viser
 from captures import trainer_for, write_capture
 from scipy.spatial.transform import Rotation
 from signposts import BLUE, GREEN, PLACES, RED, camera_at, is_upright_from_the_front, pixels_of, projected, spot
@@ -186,6 +187,22 @@ def test_a_steady_video_plays_beside_its_scene_and_paths(tmp_path, serve, visit)
         return [video.duration, ...canvas.getImageData(0, 0, 1, 1).data];
     }""")
     assert played == pytest.approx([2, 255, 0, 255, 255], abs=40) and played[0] == pytest.approx(2, abs=0.3)
+
+
+def test_a_late_report_from_the_page_does_not_spoil_a_move(tmp_path, serve, visit, monkeypatch):
+    cameras = [camera_at(0), camera_at(-20), camera_at(20)]
+    tab = visit(serve(signposts.write_run(tmp_path, cameras)))
+    tab.shows(through(cameras[0], (GREEN, PLACES[1])))
+    position = viser.CameraHandle.position
+
+    def move_then_hear_of_the_old_pose(handle, place):
+        old = replace(handle._state)
+        position.fset(handle, place)
+        handle._state = old
+
+    monkeypatch.setattr(viser.CameraHandle, "position", position.setter(move_then_hear_of_the_old_pose))
+    tab.number("Look through").fill("2")
+    tab.shows(through(cameras[1], (GREEN, PLACES[1])))
 
 
 def test_a_mesh_cannot_make_the_page_fetch_from_elsewhere(tmp_path, serve, visit):

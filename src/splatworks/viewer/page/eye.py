@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import viser
 from scipy.spatial.transform import Rotation
+from viser import _messages
 
 from splatworks.geometry.camera import Camera
 from splatworks.rendering.drawing import NEAR_SHARE
@@ -75,7 +76,13 @@ class Eye:
 
     def _go(self, eye: np.ndarray, target: np.ndarray, up: np.ndarray, field: float) -> None:
         own, turn = self._client.camera, self.stage.page_from_stage
+        eye, target, up = turn.apply([*self.stage.placed(np.array([eye, target])), up / np.linalg.norm(up)])
         with self._client.atomic():
-            own.position, own.look_at = turn.apply(self.stage.placed(np.array([eye, target])))
-            own.up_direction, own.fov = turn.apply(up / np.linalg.norm(up)), field
+            own.position, own.look_at, own.up_direction, own.fov = eye, target, up, field
+            # Those setters send only what differs from the page's last report, which may be of an earlier pose.
+            send = self._client._websock_connection.queue_message
+            send(_messages.SetCameraPositionMessage(tuple(eye.tolist())))
+            send(_messages.SetCameraLookAtMessage(tuple(target.tolist())))
+            send(_messages.SetCameraUpDirectionMessage(tuple(up.tolist())))
+            send(_messages.SetCameraFovMessage(field))
         self._followed = None
