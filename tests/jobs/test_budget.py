@@ -9,6 +9,7 @@ from captures import write_capture
 import splatworks
 from splatworks import SplatworksError, progress
 from splatworks.jobs.stream.presets import Options, Setup
+from splatworks.kernels import devices
 from splatworks.runs import budget
 
 with pytest.MonkeyPatch.context() as patch:
@@ -47,6 +48,15 @@ def test_a_preset_keeps_within_memory(tmp_path, monkeypatch):
     assert result.splats <= result.report["settings"]["max_splats"] == 1000
     setup = Setup.of(Options(device="cpu", sh_degree=3), stream_studio.cameras(9, 90, (640, 480)))
     assert setup.recipe.max_splats == setup.plan.max_live == 1000
+
+
+def test_sags_counts_its_own_need_of_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "memory_bytes", lambda _: 2 * 1500 * budget.splat_bytes(3, sags=True))
+    capture, options = write_capture(tmp_path), {"model": "sags", "device": "cpu", "steps": 20}
+    budget.check_budget(devices.choose("cpu"), 4000, 3)
+    with pytest.raises(SplatworksError, match="Give 1000 or fewer"):
+        splatworks.reconstruct(capture, tmp_path / "run", max_splats=4000, **options)
+    assert splatworks.reconstruct(capture, tmp_path / "run", **options).report["settings"]["max_splats"] == 1000
 
 
 def test_the_time_left_is_told_early(monkeypatch, caplog):

@@ -19,7 +19,7 @@ from splatworks.kernels import devices
 from splatworks.kernels.backend import Backend
 from splatworks.progress import log
 from splatworks.runs import presets
-from splatworks.runs.budget import check_budget, roomy_splats, within_memory
+from splatworks.runs.budget import check_budget, within_memory
 from splatworks.runs.cluster.whole_jobs import on_one_worker
 from splatworks.runs.costs import Stopwatch
 from splatworks.runs.folder import RunFolder
@@ -98,7 +98,7 @@ def reconstruct(
 
     with clock.stage("kernels"):
         backend = devices.choose(device)
-        check_budget(backend, max_splats, sh_degree)
+        check_budget(backend, max_splats, sh_degree, sags=bool(design))
         backend.prepare(training=True)
     with clock.stage("poses"):
         posed = in_object_frame(open_dataset(source) or _find_poses(source, run, seed, resume, overwrite), source)
@@ -111,8 +111,9 @@ def reconstruct(
         with clock.stage("pictures"):
             photos = photos.readable(pictures)
         usual_steps, usual_splats = presets.steps_and_splats(preset, photos.cameras, downscale, compression)
-        ply_splats = max_splats or min(int(presets.EXPORT_ROOM * usual_splats), roomy_splats(backend, sh_degree))
-        steps, max_splats = steps or usual_steps, max_splats or within_memory(backend, usual_splats, sh_degree)
+        budget = max_splats or within_memory(backend, usual_splats, sh_degree, sags=bool(design))
+        ply_splats = max_splats or int(presets.EXPORT_ROOM * budget)
+        steps, max_splats = steps or usual_steps, budget
         recipe = Recipe(steps, max_splats, downscale, sh_degree, exposure, refine_poses, antialiased, seed)
         settings = _model_settings(design, compression) | {"quality": quality, "device": backend.device.type}
         settings |= asdict(recipe) | {"training_photos": fingerprint(photos.train)}
